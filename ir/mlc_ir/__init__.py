@@ -1,0 +1,57 @@
+"""mlc's intermediate representation. It knows nothing of plugins, files or backends."""
+
+from . import ops as _ops  # noqa: F401  (defines the core ops)
+from .builder import Builder, specialize
+from .errors import MlcError, NotStatic
+from .graph import Graph, Node, Value, boundary
+from .interpreter import Subgraph, interpret, run_node
+from .op import (
+    COMMUTATIVE,
+    CORE_OPS,
+    ELEMENTWISE,
+    IMPURE,
+    INLINE,
+    VIEW,
+    Op,
+    composite,
+    ops_in,
+    primitive,
+)
+from .parser import from_text
+from .printer import to_text
+from .rewrite import Rule, apply_rules, rule
+from .types import Array, Type, normal_axis
+from .verifier import verify
+
+__all__ = [
+    "COMMUTATIVE",
+    "CORE_OPS",
+    "ELEMENTWISE",
+    "IMPURE",
+    "INLINE",
+    "VIEW",
+    "Array",
+    "Builder",
+    "Graph",
+    "MlcError",
+    "Node",
+    "NotStatic",
+    "Op",
+    "Rule",
+    "Subgraph",
+    "Type",
+    "Value",
+    "apply_rules",
+    "boundary",
+    "composite",
+    "from_text",
+    "interpret",
+    "normal_axis",
+    "ops_in",
+    "primitive",
+    "rule",
+    "run_node",
+    "specialize",
+    "to_text",
+    "verify",
+]

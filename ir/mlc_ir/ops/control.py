@@ -1,0 +1,134 @@
+"""Ops that hold subgraphs, and the op that holds a foreign node."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder, specialize
+from ..errors import MlcError
+from ..graph import Graph, Value
+from ..interpreter import Subgraph
+from ..op import INLINE, REQUIRED, Op, composite, primitive
+from ..types import Array, Dim, Type
+
+# A foreign node that can be rewritten and exported, but not run. Its types are given.
+opaque = Op("opaque", frozenset(), (0, math.inf), {"kind": REQUIRED, "domain": "", "fields": None})
+
+
+def _result_types(graph: Graph, inputs: Sequence[Value | Type]) -> list[Type]:
+    return [value.type for value in specialize(graph, inputs).outputs.values()]
+
+
+def _types_if_run(graph: Graph, inputs: Sequence[Value | Type]) -> list[Type]:
+    """A graph that cannot take these inputs is no fault as long as it does not run."""
+    if len(inputs) != len(graph.inputs):
+        raise MlcError(f"a subgraph takes {len(graph.inputs)} inputs, not {len(inputs)}")
+    try:
+        return _result_types(graph, inputs)
+    except MlcError:
+        return [Type(v.type.dtype, None, v.type.container) for v in graph.outputs.values()]
+
+
+@primitive(infer=lambda *inputs, body: _result_types(body, inputs))
+def fused(*inputs: Array, body: Subgraph) -> tuple[Any, ...]:
+    """A region that a backend runs as one kernel. Its constants stay inside the body."""
+    return tuple(body(*inputs))
+
+
+def _if_types(condition: Value, *inputs: Value, then: Graph, otherwise: Graph) -> list[Type]:
+    branches = (_types_if_run(branch, inputs) for branch in (then, otherwise))
+    return [a.join(b) for a, b in zip(*branches, strict=True)]
+
+
+def run_if(condition: Array, *inputs: Any, then: Subgraph, otherwise: Subgraph) -> tuple[Any, ...]:
+    return tuple((then if condition.item() else otherwise)(*inputs))
+
+
+@composite(INLINE, infer=_if_types, evaluate=run_if)
+def if_(
+    op: Builder, condition: Value, *inputs: Value, then: Graph, otherwise: Graph
+) -> list[Value]:
+    """Both branches take all the inputs."""
+    return op.inline(then if condition.array.item() else otherwise, inputs)
+
+
+def _iterated_types(
+    body: Graph, head: list[Type], states: list[Type], tail: Sequence[Value | Type], skip: int
+) -> tuple[list[Type], list[Type]]:
+    """The types of the states and of the other results, widened until they hold in every step."""
+    while True:
+        results = _types_if_run(body, [*head, *states, *tail])[skip:]
+        joined = [a.join(b) for a, b in zip(states, results[: len(states)], strict=True)]
+        if joined == states:
+            return states, results[len(states) :]
+        states = joined
+
+
+def _stacked(types: list[Type], length: Dim) -> list[Type]:
+    return [Type(t.dtype, None if t.shape is None else (length, *t.shape)) for t in types]
+
+
+def stack_steps(steps: list[list[Any]], body: Subgraph, skip: int) -> list[Array]:
+    if steps:
+        return [np.stack(column) for column in zip(*steps, strict=True)]
+    types = [value.type for value in body.graph.outputs.values()][skip:]
+    shapes = [[d if isinstance(d, int) else 0 for d in t.shape or ()] for t in types]
+    return [np.empty((0, *shape), t.dtype) for t, shape in zip(types, shapes, strict=True)]
+
+
+def _loop_types(count: Value, go: Value, *inputs: Value, body: Graph, states: int) -> list[Type]:
+    head = [Type(np.int64, ()), Type(bool, ())]
+    carried = [value.type for value in inputs[:states]]
+    carried, others = _iterated_types(body, head, carried, inputs[states:], skip=1)
+    return carried + _stacked(others, None)
+
+
+@primitive(infer=_loop_types)
+def loop(
+    count: Array | None, go: Array | None, *inputs: Any, body: Subgraph, states: int
+) -> tuple[Any, ...]:
+    """Runs at most `count` times, while the body says to go on. Either may be absent.
+
+    The first `states` inputs are carried from step to step. The body maps (index, go, *inputs)
+    to (go, *states, *others). The results are the last states, then the others, stacked.
+    """
+    carried, steps = list(inputs[:states]), []
+    going = go is None or bool(go.item())
+    for index in itertools.count() if count is None else range(count.item()):
+        if not going:
+            break
+        again, *results = body(np.array(index), np.array(True), *carried, *inputs[states:])
+        going = (go is None and count is not None) or bool(again.item())
+        carried = results[:states]
+        steps.append(results[states:])
+    return (*carried, *stack_steps(steps, body, 1 + states))
+
+
+def _scan_types(*inputs: Value, body: Graph, states: int, sequences: int) -> list[Type]:
+    scanned = [value.type for value in inputs[states : states + sequences]]
+    lengths = {t.shape[0] for t in scanned if t.shape is not None and isinstance(t.shape[0], int)}
+    if len(lengths) > 1 or states < 0 or not 0 < sequences == len(scanned):
+        raise MlcError("it needs one or more sequences, all of one length")
+    rows = [Type(t.dtype, t.shape and t.shape[1:]) for t in scanned]
+    carried = [value.type for value in inputs[:states]]
+    carried, others = _iterated_types(body, [], carried, [*rows, *inputs[states + sequences :]], 0)
+    return carried + _stacked(others, next(iter(lengths), None))
+
+
+@primitive(infer=_scan_types)
+def scan(*inputs: Array, body: Subgraph, states: int, sequences: int) -> tuple[Any, ...]:
+    """Walks axis 0 of the `sequences` inputs that follow the `states`. The rest stay fixed.
+
+    The body maps (*states, *rows, *rest) to (*states, *others). Results are as for `loop`.
+    """
+    carried, steps = list(inputs[:states]), []
+    for rows in zip(*inputs[states : states + sequences], strict=True):
+        results = body(*carried, *map(np.asarray, rows), *inputs[states + sequences :])
+        carried = results[:states]
+        steps.append(results[states:])
+    return (*carried, *stack_steps(steps, body, states))

@@ -1,0 +1,1 @@
+"""Recurrent layers. Each is one matrix product over all time steps, then a scan."""
