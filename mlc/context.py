@@ -1,0 +1,86 @@
+"""What the host hands to importers, passes and backends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mlc_ir import Graph, Node, Op
+
+from .backend import Backend
+from .cache import Cache
+from .passes import LOWERING
+from .registry import Registry
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `mlc.compile` that shape the result."""
+
+    backend: str = "auto"
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    outputs: tuple[str, ...] | None = None
+    threads: int = 1
+    signature: str | None = None  # of a SavedModel
+    exact: bool = False  # change rounding by no more than reordering a sum does
+    skip_passes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Remark:
+    """What a pass did or declined to do, on which node, and why."""
+
+    by: str  # the pass
+    kind: str
+    node: str
+    message: str
+    facts: Mapping[str, Any]  # values that JSON can hold
+
+
+@dataclass
+class Context:
+    options: Options
+    registry: Registry
+    cache: Cache = field(default_factory=Cache)
+    remarks: list[Remark] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # what an importer read beside its source
+    progress: Callable[[str], None] = lambda message: None
+    running: str = ""  # the name of the current pass
+
+    @property
+    def ops(self) -> Mapping[str, Op]:
+        return self.registry.ops
+
+    @property
+    def backend(self) -> Backend:
+        return self.registry.backend(self.options.backend)
+
+    def claims(self, node: Node) -> bool:
+        """Whether the backend, rather than the interpreter, would run this node."""
+        if not all(value.type.is_static for value in (*node.operands, *node.outputs)):
+            return False
+        return node.op.name == "fused" or self.backend.claims(node)
+
+    def remark(self, kind: str, node: Node, message: str, **facts: Any) -> None:
+        self.remarks.append(Remark(self.running, kind, node.label, message, facts))
+
+    def load(self, source: Any) -> Graph:
+        """Import with this compilation's plugins and options: how importers hand over."""
+        from .loading import import_graph
+
+        return import_graph(source, self)
+
+    def lower(self, graph: Graph) -> None:
+        """Run the lowering passes, as a backend must on the body of a loop that it claims."""
+        self.run_stages(graph, LOWERING)
+
+    def run_stages(self, graph: Graph, stages: Sequence[str]) -> None:
+        from .pipeline import run_stages
+
+        run_stages(graph, stages, self)
+
+    def fork(self, **options: Any) -> Context:
+        """A context with remarks of its own, and these options changed."""
+        return replace(self, options=replace(self.options, **options), remarks=[])

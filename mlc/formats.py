@@ -1,0 +1,33 @@
+"""What a plugin registers to read or write a model format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlc_ir import Graph, MlcError
+
+if TYPE_CHECKING:
+    from .context import Context
+
+
+@dataclass(frozen=True)
+class Importer:
+    """`source` is a Path that exists, or whatever object the user gave."""
+
+    name: str
+    accepts: Callable[[Any], bool]  # judges by content, quickly and with no heavy import
+    load: Callable[[Any, Context], Graph]
+
+
+@dataclass(frozen=True)
+class Exporter:
+    name: str
+    suffixes: tuple[str, ...]
+    save: Callable[[Graph, Path, Context], None]  # may edit the graph
+
+
+class ShapesNeeded(MlcError):
+    """An importer cannot go on without input shapes, so the import waits for the first run."""

@@ -1,0 +1,162 @@
+"""A plan is a graph compiled for one set of input sizes."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlc_ir import Graph, Node, Subgraph, Type, Value, boundary, interpret, run_node, specialize
+
+from .backend import Executable, Step
+from .context import Context
+
+MAX_BODY_PLANS = 8  # a loop whose sizes keep changing is interpreted after this many
+
+
+class _Body:
+    """Runs a branch or a loop's body, compiled for the sizes that it meets."""
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.graph, self.context = graph, context
+        self.plans: dict[tuple[Type, ...], Plan] = {}
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        types = tuple(map(Type.of, inputs))
+        if types not in self.plans:
+            if len(self.plans) >= MAX_BODY_PLANS or any(type.container for type in types):
+                return interpret(self.graph, inputs)
+            self.plans[types] = Plan(self.graph, types, self.context.fork())
+        return self.plans[types].run([_contiguous(data) for data in inputs])
+
+
+class _Interpreted(Executable):
+    """One node that the backend does not run."""
+
+    def __init__(self, node: Node, context: Context) -> None:
+        self.node, self.ops = node, context.ops
+        self.steps = [Step.of(node, "interpreter")]
+        self.attrs = {
+            key: Subgraph(attr, _Body(attr, context)) if isinstance(attr, Graph) else attr
+            for key, attr in node.attrs.items()
+        }
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        return run_node(self.node, inputs, self.attrs, self.ops)
+
+    def profile(self, inputs: Sequence[Any]) -> list[float]:
+        start = time.perf_counter()
+        self.run(inputs)
+        return [time.perf_counter() - start]
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a plan that needs the interpreter is not cached")
+
+
+@dataclass(frozen=True)
+class _Segment:
+    executable: Executable
+    inputs: list[int]  # slots in the plan's table of tensors
+    outputs: list[int]
+    dead: list[int]  # slots that nothing reads afterwards
+
+    def read(self, table: list[Any]) -> list[Any]:
+        if isinstance(self.executable, _Interpreted):
+            return [table[slot] for slot in self.inputs]
+        return [_contiguous(table[slot]) for slot in self.inputs]
+
+
+class Plan:
+    """Immutable once made, so calls may overlap."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Value | Type], context: Context) -> None:
+        graph = specialize(graph, inputs)
+        context.lower(graph)
+        self.remarks = context.remarks
+        self.output_types = {name: value.type for name, value in graph.outputs.items()}
+        slots: dict[Value | None, int] = {value: i for i, value in enumerate(graph.inputs)}
+
+        def place(values: Sequence[Value | None]) -> list[int]:
+            return [slots.setdefault(value, len(slots)) for value in values]
+
+        self._segments = [
+            _Segment(executable, place(reads), place(writes), [])
+            for executable, reads, writes in _partition(graph, context)
+        ]
+        self._results = place(list(graph.outputs.values()))
+        self._initial = [value and value.const for value in slots][len(graph.inputs) :]
+        compiled = [s for s in self._segments if not isinstance(s.executable, _Interpreted)]
+        fresh = {slot for segment in compiled for slot in segment.outputs}
+        # Any other result may be, or be a view of, an input, a constant or another result.
+        self._copied = [
+            s not in fresh or s in self._results[:i] for i, s in enumerate(self._results)
+        ]
+        last = {slot: s for s in self._segments for slot in (*s.inputs, *s.outputs)}
+        for slot in last.keys() - set(self._results):
+            last[slot].dead.append(slot)
+        whole = (list(range(len(graph.inputs))), self._results)
+        is_whole = len(self._segments) == 1 and [(s.inputs, s.outputs) for s in compiled] == [whole]
+        self._whole = compiled[0].executable if is_whole else None
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for segment in self._segments for step in segment.executable.steps]
+
+    @property
+    def executables(self) -> list[Executable]:
+        return [segment.executable for segment in self._segments]
+
+    @property
+    def memory(self) -> int:
+        """The bytes of working memory that one run needs."""
+        return sum(segment.executable.memory for segment in self._segments)
+
+    def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
+        """The outputs for C-contiguous inputs. `times` gains the seconds that each step takes."""
+        if self._whole and times is None:
+            return self._whole.run(inputs)
+        table = [*inputs, *self._initial]
+        for segment in self._segments:
+            if times is not None:
+                times += segment.executable.profile(segment.read(table))
+            results = segment.executable.run(segment.read(table))
+            for slot, result in zip(segment.outputs, results, strict=True):
+                table[slot] = result
+            for slot in segment.dead:
+                table[slot] = None
+        pairs = zip(self._results, self._copied, strict=True)
+        return [_copy(table[slot]) if copied else table[slot] for slot, copied in pairs]
+
+
+def _partition(
+    graph: Graph, context: Context
+) -> list[tuple[Executable, Sequence[Value | None], Sequence[Value]]]:
+    """Each run of nodes that the backend claims is one segment, and so is each other node."""
+    segments: list[tuple[Executable, Sequence[Value | None], Sequence[Value]]] = []
+    groups = [(claimed, list(run)) for claimed, run in itertools.groupby(graph, context.claims)]
+    for claimed, nodes in groups:
+        if not claimed:
+            segments += [(_Interpreted(node, context), node.inputs, node.outputs) for node in nodes]
+            continue
+        reads, writes = boundary(nodes)
+        if len(groups) == 1:  # in the graph's own order, a run needs no table
+            reads = graph.inputs
+            writes = [v for v in dict.fromkeys(graph.outputs.values()) if v.producer]
+        part = graph.extract(nodes, reads, {str(i): value for i, value in enumerate(writes)})
+        context.progress(f"generating code for {len(nodes)} nodes")
+        segments.append((context.backend.compile(part, context), reads, writes))
+    return segments
+
+
+def _contiguous(array: Any) -> Any:
+    return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+
+
+def _copy(data: Any) -> Any:
+    if isinstance(data, list):
+        return [_copy(item) for item in data]
+    return None if data is None else np.array(data, order="C")

@@ -1,0 +1,1 @@
+"""Tensor watches and expressions."""
