@@ -1,1 +1,26 @@
-"""The built-in passes."""
+"""The built-in passes, and the `stops` command."""
+
+from __future__ import annotations
+
+import mlc
+
+
+@mlc.hookimpl
+def mlc_passes() -> list[mlc.Pass]:
+    from . import decompose, fuse, layout, recognise, simplify, stops, weights
+
+    return [
+        stops.output_stops,
+        simplify.fold,
+        simplify.merge_duplicates,
+        simplify.drop_unused,
+        decompose.bind_constants,
+        recognise.canonicalise,
+        recognise.recognise,
+        decompose.decompose,
+        layout.sink_views,
+        weights.fold_pads,
+        weights.fold_scales,
+        simplify.tidy,
+        fuse.fuse,
+    ]

@@ -1,0 +1,187 @@
+"""Moves transposes and reshapes down the graph until they cancel.
+
+A convolution decomposes into a channels-last one between two transposes, so this is what makes a
+whole network channels-last. It also clears the way from a kernel to its epilogue.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import mlc
+from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Value
+
+Perm = tuple[int, ...]
+MAX_VIEWS = 8  # that one op is moved across
+MOVED = "'"  # ends the name of a value that holds a source tensor's elements in another layout
+
+
+@mlc.graph_pass("lower", after=["decompose"])
+def sink_views(graph: Graph, context: Context) -> None:
+    """Move transposes and reshapes down the graph until they cancel."""
+    for node in graph:
+        if not all(value.type.is_static for value in (*node.operands, *node.outputs)):
+            continue
+        sink = _elementwise if ELEMENTWISE in node.op.traits else SINKS.get(node.op.name)
+        if sink and (result := sink(graph.builder(node, fold=True), node)):
+            graph.replace(node, result)
+            _name_origins(result)
+        elif node.op.name in ("transpose", "reshape"):
+            _name_origins(node.output)
+    graph.prune()
+
+
+def _name_origins(value: Value) -> None:
+    name = value.name.rstrip(MOVED)
+    while name and (view := value.made_by("transpose", "reshape")) and not view.operands[0].name:
+        value = view.operands[0]
+        value.name = name + MOVED
+
+
+def _inverse(perm: Sequence[int]) -> Perm:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def _keeps_order(shape: Sequence[int], perm: Perm) -> bool:
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _transposed(op: Builder, x: Value, perm: Perm) -> Value:
+    if inner := x.made_by("transpose"):
+        x, perm = inner.operands[0], tuple(inner.attrs["perm"][axis] for axis in perm)
+    if perm == tuple(range(x.rank)):
+        return x
+    if x.made_by("reshape") and _keeps_order(x.shape, perm):
+        return _reshaped(op, x, tuple(x.shape[axis] for axis in perm))
+    return op.transpose(x, perm=perm)
+
+
+def _reshaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:
+    while x.shape != shape and (inner := x.made_by("reshape", "transpose")):
+        source = inner.operands[0]
+        if not source.type.is_static or not _keeps_order(source.shape, inner.attrs.get("perm", ())):
+            break
+        x = source
+    return x if x.shape == shape else op.reshape(x, shape=shape)
+
+
+def _perm_of(values: Sequence[Value]) -> Perm | None:
+    """The permutation of the largest of these that is a transpose."""
+    transposes = [node for value in values if (node := value.made_by("transpose"))]
+    return max(transposes, key=lambda n: n.output.size).attrs["perm"] if transposes else None
+
+
+def _transpose(op: Builder, node: Node) -> Value | None:
+    x, perm = node.operands[0], node.attrs["perm"]
+    merges = x.made_by("transpose") or (x.made_by("reshape") and _keeps_order(x.shape, perm))
+    return _transposed(op, x, perm) if merges or perm == tuple(range(x.rank)) else None
+
+
+def _reshape(op: Builder, node: Node) -> Value | None:
+    x, shape = node.operands[0], node.output.shape
+    return (
+        _reshaped(op, x, shape) if x.made_by("reshape", "transpose") or x.shape == shape else None
+    )
+
+
+def _elementwise(op: Builder, node: Node) -> Value | None:
+    if len(node.outputs) > 1:
+        return None
+    operands, shape = node.operands, node.output.shape
+    views: list[tuple[Callable[..., Value], tuple[int, ...]]] = []
+    for _ in range(MAX_VIEWS):
+        if perm := _perm_of([value for value in operands if value.shape == shape]):
+            back = _inverse(perm)
+            operands = [_operand_transposed(op, value, back) for value in operands]
+            views.append((_transposed, perm))
+            shape = tuple(shape[axis] for axis in back)
+        elif source := _shape_before_reshape(operands, shape):
+            operands = [_operand_reshaped(op, value, source) for value in operands]
+            views.append((_reshaped, shape))
+            shape = source
+        else:
+            break
+    if not views:
+        return None
+    given = iter(operands)
+    result = op.emit(node.op, [value and next(given) for value in node.inputs], node.attrs)[0]
+    for view, argument in reversed(views):
+        result = view(op, result, argument)
+    return result
+
+
+def _operand_transposed(op: Builder, x: Value, perm: Perm) -> Value:
+    if x.size == 1:
+        return _reshaped(op, x, ()) if x.const is not None else x
+    return _transposed(op, _reshaped(op, x, (1,) * (len(perm) - x.rank) + x.shape), perm)
+
+
+def _shape_before_reshape(operands: list[Value], shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The shape that all computed operands were reshaped from, if the constants can follow."""
+    computed = [value for value in operands if value.const is None]
+    reshapes = [value.made_by("reshape") if value.shape == shape else None for value in computed]
+    sources = {node.operands[0].type.shape if node else None for node in reshapes}
+    if len(sources) != 1 or not reshapes[0] or not reshapes[0].operands[0].type.is_static:
+        return None
+    source = reshapes[0].operands[0].shape
+    rows = [value for value in operands if value.const is not None and value.size != 1]
+    fits = source and all(
+        v.size and v.size == v.shape[-1] and source[-1] % v.size == 0 for v in rows
+    )
+    return source if fits else None
+
+
+def _operand_reshaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:
+    if x.const is None:
+        return _reshaped(op, x, shape)
+    return op.const(x.const.reshape(()) if x.size == 1 else np.resize(x.const, shape[-1]))
+
+
+def _concat(op: Builder, node: Node) -> Value | None:
+    if not (perm := _perm_of(node.operands)):
+        return None
+    parts = [_transposed(op, value, _inverse(perm)) for value in node.operands]
+    return _transposed(op, op.concat(*parts, axis=perm[node.attrs["axis"]]), perm)
+
+
+def _under_transpose(move: Callable[[Node, Perm], dict[str, Any] | None]) -> Callable[..., Any]:
+    """For an op that keeps its input's rank. `move` gives the attributes that change."""
+
+    def sink(op: Builder, node: Node) -> Value | None:
+        inner = node.operands[0].made_by("transpose")
+        if not inner or (changed := move(node, inner.attrs["perm"])) is None:
+            return None
+        inputs = [inner.operands[0], *node.inputs[1:]]
+        result = op.emit(node.op, inputs, {**node.attrs, **changed})[0]
+        if changed.get("keepdims") and not node.attrs["keepdims"]:
+            return _reshaped(op, _transposed(op, result, inner.attrs["perm"]), node.output.shape)
+        return _transposed(op, result, inner.attrs["perm"])
+
+    return sink
+
+
+def _move_axis(node: Node, perm: Perm) -> dict[str, Any] | None:
+    return {"axis": perm[node.attrs["axis"]]} if node.output.rank == len(perm) else None
+
+
+def _move_axes(node: Node, perm: Perm) -> dict[str, Any]:
+    axes = perm if node.attrs["axes"] is None else [perm[axis] for axis in node.attrs["axes"]]
+    return {"axes": sorted(axes), "keepdims": True}
+
+
+def _move_pads(node: Node, perm: Perm) -> dict[str, Any]:
+    return {"pads": [node.attrs["pads"][axis] for axis in _inverse(perm)]}
+
+
+SINKS: dict[str, Callable[[Builder, Node], Value | None]] = {
+    "transpose": _transpose,
+    "reshape": _reshape,
+    "concat": _concat,
+    "pad": _under_transpose(_move_pads),
+    **dict.fromkeys(("slice", "gather", "resample"), _under_transpose(_move_axis)),
+    **{f"reduce_{kind}": _under_transpose(_move_axes) for kind in ("sum", "prod", "max", "min")},
+}

@@ -1,0 +1,130 @@
+"""Folds pads and per-channel arithmetic into convolutions and matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import mlc
+from mlc import Builder, Context, Graph, Node, Value
+from mlc_ir import Array
+
+# Scaling the weights at run time must save this many times the work that it costs.
+MIN_GATE_SAVING = 4
+
+
+def _replace(graph: Graph, node: Node, result: Value, *absorbed: Node) -> None:
+    """Like `graph.replace`, for a result that also stands for these earlier nodes."""
+    assert result.producer is not None
+    sources = (source for each in (*absorbed, node) for source in each.sources)
+    result.producer.sources = tuple(dict.fromkeys(sources))
+    graph.replace(node, result)
+
+
+@mlc.graph_pass("lower", after=["sink_views"])
+def fold_pads(graph: Graph, context: Context) -> None:
+    """Let a window's own padding do the work of a `pad` before it."""
+    for node in graph:
+        pad = node.operands[0].made_by("pad") if node.op.name in ("convolve", "pool") else None
+        if not pad or pad.attrs["mode"] != "constant" or pad.attrs["value"] != 0:
+            continue
+        batch, *spatial, channels = pad.attrs["pads"]
+        pads = (np.array(spatial) + node.attrs["pads"]).tolist()
+        if any(batch + channels) or not _zeros_are_neutral(node, pad.operands[0], pads):
+            continue
+        inputs, attrs = [pad.inputs[0], *node.inputs[1:]], {**node.attrs, "pads": pads}
+        _replace(graph, node, graph.builder(node).emit(node.op, inputs, attrs)[0], pad)
+
+
+def _zeros_are_neutral(window: Node, x: Value, pads: list[list[int]]) -> bool:
+    """In a maximum they are if nothing is negative, and each window meets a real element."""
+    if window.attrs.get("kind") != "max":
+        return True
+    floor = x.made_by("maximum")
+    bounded = floor and any(v.const is not None and (v.const >= 0).all() for v in floor.operands)
+    meets = all(max(pad) < size for pad, size in zip(pads, window.attrs["kernel"], strict=True))
+    whole = x.type.nbytes > 0 and set(window.attrs["dilations"]) == {1}
+    return bool(bounded or x.made_by("relu")) and meets and whole
+
+
+@mlc.graph_pass("lower", after=["fold_pads"])
+def fold_scales(graph: Graph, context: Context) -> None:
+    """Fold per-channel factors, as batch normalisation leaves them, into the weights."""
+    if context.options.exact:
+        return
+    for node in graph:
+        if node.op.name in AFFINE and context.claims(node):
+            _fold_affine(graph, node)
+    for node in graph:
+        if node.op.name == "convolve" and context.claims(node):
+            _fold_gate(graph, node)
+
+
+# Each op as (factor, offset), given its constant operand.
+AFFINE = {
+    "add": lambda c: (None, c),
+    "sub": lambda c: (None, -c),
+    "mul": lambda c: (c, None),
+    "div": lambda c: (1 / c, None),
+}
+
+
+def _per_channel(node: Node | None) -> tuple[Value, Array] | None:
+    """The operands of `x op constant`, where the constant varies only along the last axis."""
+    if node is None or node.output.dtype not in (np.float32, np.float64):
+        return None
+    x, c = node.operands
+    if x.const is not None and mlc.COMMUTATIVE in node.op.traits:
+        x, c = c, x
+    if c.const is None or x.type != node.output.type or c.size != math.prod(c.shape[-1:]):
+        return None
+    return (x, c.const.reshape(-1)) if len(x.uses) == 1 else None
+
+
+def _fold_affine(graph: Graph, node: Node) -> None:
+    if not (operands := _per_channel(node)):
+        return
+    x, constant = operands
+    add = x.made_by("add")
+    product, bias = _per_channel(add) or (x, None)
+    anchor = product.made_by("convolve", "matmul")
+    if not anchor or anchor.operands[1].const is None or anchor.operands[1].rank < 2:
+        return
+    with np.errstate(all="ignore"):
+        factor, offset = AFFINE[node.op.name](constant)
+    op, absorbed = graph.builder(node), [add] if add and bias is not None else []
+    if factor is None:
+        if bias is not None:
+            _replace(graph, node, product + (bias + offset), *absorbed)
+    elif np.isfinite(factor).all():
+        scaled = _scaled(op, anchor, factor)
+        if bias is None:
+            _replace(graph, node, scaled, anchor)
+        else:
+            _replace(graph, node, scaled + bias * factor, *absorbed)
+
+
+def _scaled(op: Builder, anchor: Node, factor: Array) -> Value:
+    x, weights = anchor.operands
+    op.sources = anchor.sources
+    return op.emit(anchor.op, [x, weights.array * factor], anchor.attrs)[0]
+
+
+def _fold_gate(graph: Graph, conv: Node) -> None:
+    """Before a 1x1 convolution, a gate with one factor per channel can scale the weights."""
+    gated, weights = conv.operands
+    gate, attrs = gated.made_by("mul"), conv.attrs
+    *kernel, depth, filters = weights.shape
+    plain = {*kernel, *attrs["strides"], attrs["groups"]} == {1} and not np.any(attrs["pads"])
+    if not (gate and plain and len(gated.uses) == 1 and gated.dtype == np.float32):
+        return
+    x, factor = sorted(gate.operands, key=lambda value: -value.size)
+    batch, *spatial, _ = gated.shape
+    if x.shape != gated.shape or factor.shape != (batch, *kernel, depth):
+        return
+    if math.prod(spatial) >= MIN_GATE_SAVING * filters:
+        op = graph.builder(conv, fold=True)
+        op.sources = gate.sources
+        column = op.reshape(factor, shape=(batch, *kernel[1:], depth, 1))
+        _replace(graph, conv, x @ (op.reshape(weights, shape=(depth, filters)) * column))
