@@ -18,8 +18,10 @@ from .api import compile, load
 from .backend import Backend, Executable, Step
 from .buffers import plan_buffers
 from .context import Context, Remark
+from .errors import CheckFailed
 from .formats import Exporter, Importer, ShapesNeeded
 from .hooks import hookimpl
+from .job import Job, command
 from .model import Model
 from .passes import Pass, graph_pass, rewrite_pass
 
@@ -28,11 +30,13 @@ __all__ = [
     "ELEMENTWISE",
     "Backend",
     "Builder",
+    "CheckFailed",
     "Context",
     "Executable",
     "Exporter",
     "Graph",
     "Importer",
+    "Job",
     "MlcError",
     "Model",
     "Node",
@@ -42,6 +46,7 @@ __all__ = [
     "Step",
     "Type",
     "Value",
+    "command",
     "compile",
     "composite",
     "graph_pass",

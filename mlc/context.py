@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from mlc_ir import Graph, Node, Op
 from .backend import Backend
 from .cache import Cache
 from .passes import LOWERING
+from .progress import log
 from .registry import Registry
 
 
@@ -26,6 +27,7 @@ class Options:
     signature: str | None = None  # of a SavedModel
     exact: bool = False  # change rounding by no more than reordering a sum does
     skip_passes: tuple[str, ...] = ()
+    verify: bool = False  # check structure and values after each pass
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,6 @@ class Context:
     cache: Cache = field(default_factory=Cache)
     remarks: list[Remark] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # what an importer read beside its source
-    progress: Callable[[str], None] = lambda message: None
     running: str = ""  # the name of the current pass
 
     @property
@@ -62,6 +63,10 @@ class Context:
         if not all(value.type.is_static for value in (*node.operands, *node.outputs)):
             return False
         return node.op.name == "fused" or self.backend.claims(node)
+
+    def progress(self, message: str) -> None:
+        """Say what slow work is starting."""
+        log.info("%s", message)
 
     def remark(self, kind: str, node: Node, message: str, **facts: Any) -> None:
         self.remarks.append(Remark(self.running, kind, node.label, message, facts))

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
+import sys
 from collections.abc import Iterable
 from functools import cache, cached_property
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 from mlc_ir import CORE_OPS, MlcError, Op
 
-from . import hooks
+from . import core, hooks
 from .backend import Backend
+from .errors import blaming, unknown
 from .formats import Exporter, Importer
 from .passes import Pass, in_order
+
+if TYPE_CHECKING:
+    import click
+
+HOOKS = [name for name in vars(hooks) if name.startswith("mlc_")]
 
 
 @cache
@@ -27,51 +33,109 @@ def _installed() -> EntryPoints:
 
 
 def _load_file(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise MlcError(f"plugin {path} is not a Python file")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    if not path.is_file():
+        raise MlcError(f"plugin {path} is not a file")
+    # Dataclasses look their module up by name, and the file's own name may be taken.
+    module = ModuleType(f"mlc_plugin_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    with blaming(f"plugin {path} failed to import", passing=()):
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _name_of(plugin: Any) -> str:
+    if isinstance(plugin, ModuleType) and plugin.__name__.startswith("mlc_plugin_"):
+        return str(plugin.__file__)
+    return getattr(plugin, "__name__", type(plugin).__name__)
 
 
 class Registry:
     def __init__(self, plugins: Iterable[Any] = ()) -> None:
         self.manager = pluggy.PluginManager("mlc")
         self.manager.add_hookspecs(hooks)
+        self._owners: dict[tuple[str, str], str] = {("mlc_ops", op): "core" for op in CORE_OPS}
+        self._register(core, "core")
         for entry in _installed():
-            self.manager.register(entry.load(), entry.name)
-        for plugin in plugins:
-            is_path = isinstance(plugin, str | os.PathLike)
-            self.manager.register(_load_file(Path(plugin)) if is_path else plugin)
+            with blaming(f"plugin {entry.name} ({entry.value}) failed to import", passing=()):
+                plugin = entry.load()
+            self._register(plugin, entry.name)
+        given = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+        # The plugins that were given beside the installed ones.
+        self.extra = [_load_file(Path(p)) if isinstance(p, str | os.PathLike) else p for p in given]
+        for plugin in self.extra:
+            self._register(plugin, _name_of(plugin))
 
-    def collect(self, hook: str) -> dict[str, Any]:
-        implementations = getattr(self.manager.hook, hook).get_hookimpls()
-        return {item.name: item for each in implementations for item in each.function() or ()}
+    def _register(self, plugin: Any, name: str) -> None:
+        if self.manager.is_registered(plugin):
+            return
+        while self.manager.has_plugin(name):
+            name += "'"
+        with blaming(f"plugin {name}", passing=()):
+            for attr in dir(plugin):
+                is_marked = self.manager.parse_hookimpl_opts(plugin, attr) is not None
+                if is_marked and attr not in HOOKS:
+                    raise unknown("hook", attr, HOOKS)
+                if not is_marked and attr.startswith("mlc_") and callable(getattr(plugin, attr)):
+                    raise MlcError(f"{attr} needs the decorator @mlc.hookimpl")
+            self.manager.register(plugin, name)
+            if not self.manager.get_hookcallers(plugin) and plugin in getattr(self, "extra", ()):
+                raise MlcError(f"it has no hook; the hooks are {', '.join(HOOKS)}")
+
+    def _collect(self, hook: str, kind: type) -> dict[str, Any]:
+        found = {}
+        for each in getattr(self.manager.hook, hook).get_hookimpls():
+            with blaming(f"plugin {each.plugin_name}, in {hook}", passing=()):
+                items = each.function() or ()
+                for item in items if isinstance(items, Iterable) else [items]:
+                    if not isinstance(item, kind):
+                        raise MlcError(f"it returned {item!r}, which is no {kind.__name__}")
+                    name = item.name  # type: ignore[attr-defined]
+                    owner = self._owners.setdefault((hook, name), each.plugin_name)
+                    if name in found or owner != each.plugin_name:
+                        raise MlcError(f"the name {name!r} is taken by plugin {owner}")
+                    found[name] = item
+        return found
+
+    def owner(self, hook: str, name: str) -> str:
+        """The plugin that registered something."""
+        return self._owners[hook, name]
 
     @cached_property
     def ops(self) -> dict[str, Op]:
-        return {**CORE_OPS, **self.collect("mlc_ops")}
+        return {**CORE_OPS, **self._collect("mlc_ops", Op)}
 
     @cached_property
     def importers(self) -> dict[str, Importer]:
-        return self.collect("mlc_importers")
+        return self._collect("mlc_importers", Importer)
 
     @cached_property
     def exporters(self) -> dict[str, Exporter]:
-        return self.collect("mlc_exporters")
+        return self._collect("mlc_exporters", Exporter)
 
     @cached_property
     def passes(self) -> list[Pass]:
-        return in_order(self.collect("mlc_passes").values())
+        return in_order(self._collect("mlc_passes", Pass).values())
 
     @cached_property
     def backends(self) -> dict[str, Backend]:
-        return self.collect("mlc_backends")
+        return self._collect("mlc_backends", Backend)
+
+    @cached_property
+    def commands(self) -> dict[str, click.Command]:
+        import click
+
+        return self._collect("mlc_commands", click.Command)
+
+    def find_pass(self, name: str) -> Pass:
+        by_name = {each.name: each for each in self.passes}
+        if name not in by_name:
+            raise unknown("pass", name, by_name)
+        return by_name[name]
 
     def backend(self, name: str) -> Backend:
         if name == "auto" and self.backends:
             return max(self.backends.values(), key=lambda backend: backend.priority)
         if name not in self.backends:
-            raise MlcError(f"there is no backend {name!r}; choose from: {', '.join(self.backends)}")
+            raise unknown("backend", name, self.backends)
         return self.backends[name]

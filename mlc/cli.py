@@ -1,0 +1,80 @@
+"""The `mlc` program. Every command, built in or not, comes from the `mlc_commands` hook."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from mlc_ir import MlcError
+
+from .errors import CheckFailed
+from .registry import Registry
+
+EVERYWHERE = [
+    click.Option(
+        ["--plugin", "plugins"],
+        metavar="FILE.py",
+        multiple=True,
+        expose_value=False,
+        help="Load a plugin from a file. May be repeated.",
+    ),
+    click.Option(
+        ["--skip-pass", "skip_passes"],
+        metavar="NAME",
+        multiple=True,
+        expose_value=False,
+        help="Leave out a pass that `mlc plugins` lists. May be repeated.",
+    ),
+]
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    """Exit with 0, 1 for a user's error, 2 for usage, or 3 when a check finds something."""
+    args = list(sys.argv[1:] if args is None else args)
+    try:
+        _program(args).main(args, "mlc")
+    except MlcError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(3 if isinstance(error, CheckFailed) else 1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        click.echo(f"error: {where}{error.strerror or error}", err=True)
+        sys.exit(1)
+    except MemoryError:
+        click.echo("error: out of memory", err=True)
+        sys.exit(1)
+
+
+def _program(args: list[str]) -> click.Group:
+    given = _read_ahead(args)
+    registry = Registry(given.get("plugins", ()))
+    skipped = [name for names in given.get("skip_passes", ()) for name in names.split(",")]
+    for name in skipped:
+        registry.find_pass(name)
+    shared = {"plugins": registry.extra, "skip_passes": skipped}
+    program = click.Group(
+        commands=[_with_shared_options(each) for each in registry.commands.values()],
+        params=list(EVERYWHERE),
+        help="Compile ML models for this CPU.",
+        context_settings={"obj": shared, "help_option_names": ["-h", "--help"]},
+    )
+    return click.version_option(package_name="mlc")(program)
+
+
+def _read_ahead(args: list[str]) -> dict[str, list[str]]:
+    """The options that every command takes. They come first, as a plugin may add the command."""
+    reader = click.Command(None, params=list(EVERYWHERE), add_help_option=False)
+    context = click.Context(reader, resilient_parsing=True, ignore_unknown_options=True)
+    return reader.make_parser(context).parse_args(list(args))[0]
+
+
+def _with_shared_options(command: click.Command) -> click.Command:
+    command = copy.copy(command)
+    command.params = [*command.params, *EVERYWHERE]
+    if isinstance(command, click.Group):
+        command.commands = {k: _with_shared_options(c) for k, c in command.commands.items()}
+    return command

@@ -1,0 +1,59 @@
+"""The host's own plugin: its commands, and the IR's text form as a model format."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlc_ir import Graph, MlcError, from_text, to_text
+
+from .formats import Exporter, Importer
+from .hooks import hookimpl
+
+if TYPE_CHECKING:
+    import click
+
+    from .context import Context
+
+TEXT_START = re.compile(r'(?:\s|//[^\n]*)*+(mlcir\s+\d|graph\s*[("])')
+
+
+def _is_text(source: Any) -> bool:
+    if not isinstance(source, Path) or not source.is_file():
+        return False
+    with source.open(encoding="utf-8-sig", errors="replace") as file:
+        return TEXT_START.match(file.read(1 << 14)) is not None
+
+
+def _load_text(path: Path, context: Context) -> Graph:
+    try:
+        return from_text(path.read_text("utf-8-sig"), context.ops)
+    except (MlcError, UnicodeError) as error:
+        raise MlcError(f"{path}: {error}") from error
+
+
+def _save_text(graph: Graph, path: Path, context: Context) -> None:
+    path.write_text(to_text(graph), "utf-8")
+
+
+@hookimpl
+def mlc_importers() -> list[Importer]:
+    return [Importer("mlcir", _is_text, _load_text)]
+
+
+@hookimpl
+def mlc_exporters() -> list[Exporter]:
+    return [Exporter("mlcir", (".mlcir",), _save_text)]
+
+
+@hookimpl
+def mlc_commands() -> list[click.Command]:
+    """Each is in the module of its own name."""
+    from . import commands
+
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    modules = {name: importlib.import_module(f"mlc.commands.{name}") for name in names}
+    return [getattr(module, name) for name, module in modules.items() if hasattr(module, name)]
