@@ -346,5 +346,5 @@ def rnn(
 
     weights = {"w": w, "r": r, "bias": _summed_bias(op, b)}
     chosen = _activations(("tanh",), direction, activations, activation_alpha, activation_beta)
-    steps: list[Function] = [partial(step, *functions) for functions in chosen]
+    steps: list[Function] = [partial(step, functions[0]) for functions in chosen]
     return _layer(op, x, lengths, [(h, r.shape[2])], weights, steps, direction, layout)
