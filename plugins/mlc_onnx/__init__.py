@@ -1,1 +1,44 @@
-"""ONNX import and export."""
+"""Reads and writes ONNX. The onnx package is imported only when a model needs it."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import mlc
+from mlc_ir import Op, ops_in
+
+# A ModelProto starts with field 1, its IR version. Then comes a text field, the graph, an opset
+# or the model's version. A SavedModel starts alike, but its first text is a message.
+SECOND_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
+
+
+def accepts(source: Any) -> bool:
+    if not isinstance(source, Path):
+        return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
+    if not source.is_file():
+        return False
+    with source.open("rb") as file:
+        head = file.read(5)
+    if len(head) < 5 or head[0] != 0x08 or head[1] > 0x7F or head[2] not in SECOND_TAGS:
+        return False
+    return not (head[1:3] == b"\x01\x12" and (head[3] > 0x7F or head[4] == 0x0A))
+
+
+def load(source: Any, context: mlc.Context) -> mlc.Graph:
+    from .reader import read_model
+
+    return read_model(source, context)
+
+
+@mlc.hookimpl
+def mlc_importers() -> list[mlc.Importer]:
+    return [mlc.Importer("onnx", accepts, load)]
+
+
+@mlc.hookimpl
+def mlc_ops() -> list[Op]:
+    from .ops import MODULES
+
+    return ops_in(*MODULES)

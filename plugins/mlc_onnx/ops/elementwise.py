@@ -1,0 +1,84 @@
+"""Elementwise ops. Each branch is written so that a NaN passes through."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from mlc_ir import COMMUTATIVE, ELEMENTWISE, Builder, Value, composite
+
+from .common import shaped_like
+
+elementwise = composite(ELEMENTWISE)
+variadic = composite(ELEMENTWISE, COMMUTATIVE)
+
+
+@variadic
+def sum_of(op: Builder, first: Value, *rest: Value) -> Value:
+    return reduce(op.add, rest, first)
+
+
+@variadic
+def mean_of(op: Builder, first: Value, *rest: Value) -> Value:
+    return reduce(op.add, rest, first) / (1 + len(rest))
+
+
+@variadic
+def max_of(op: Builder, first: Value, *rest: Value) -> Value:
+    return reduce(op.maximum, rest, first)
+
+
+@variadic
+def min_of(op: Builder, first: Value, *rest: Value) -> Value:
+    return reduce(op.minimum, rest, first)
+
+
+@elementwise
+def prelu(op: Builder, x: Value, slope: Value) -> Value:
+    return op.where(x < 0, x * slope, x)
+
+
+@elementwise
+def elu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return op.where(x < 0, op.expm1(x) * alpha, x)
+
+
+@elementwise
+def selu(op: Builder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
+    return op.elu(x, alpha=alpha) * gamma
+
+
+@elementwise
+def celu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return op.where(x < 0, op.expm1(x / alpha) * alpha, x)
+
+
+@elementwise
+def softsign(op: Builder, x: Value) -> Value:
+    return x / (op.abs(x) + 1)
+
+
+@elementwise
+def swish(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return x * op.sigmoid(x * alpha)
+
+
+@elementwise
+def thresholded_relu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return op.where(x > alpha, x, 0)
+
+
+@elementwise
+def shrink(op: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    wide = x if x.dtype.kind in "fV" else op.cast(x, to=op.const(0.0).dtype)
+    y = op.where(wide < -lambd, wide + bias, op.where(wide > lambd, wide - bias, 0))
+    return y if wide is x else op.cast(y, to=x.dtype)
+
+
+@composite(ELEMENTWISE, infer=shaped_like(bool))
+def is_inf(
+    op: Builder, x: Value, *, detect_negative: bool = True, detect_positive: bool = True
+) -> Value:
+    x = x if x.dtype.kind == "f" else op.cast(x, to=op.const(0.0).dtype)
+    if detect_negative == detect_positive:
+        return op.equal(op.abs(x), float("inf" if detect_positive else "nan"))
+    return op.equal(x, float("inf" if detect_positive else "-inf"))

@@ -1,0 +1,127 @@
+"""Resize, as one table of indices and weights for each axis that changes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mlc_ir import Array, Builder, MlcError, Value, composite, normal_axis
+
+from .common import along, as_dtype, as_float, ints, same_rank
+
+MAX_TABLE = 1 << 24  # entries for one axis
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _given(value: Value | None) -> bool:
+    return value is not None and value.size > 0
+
+
+def _targets(
+    old: list[int], scales: Value | None, sizes: Value | None, policy: str
+) -> list[tuple[int, float]]:
+    """The new size and the scale of each axis."""
+    if sizes is None or not _given(sizes):
+        if scales is None or not (scales.array > 0).all():
+            raise MlcError("it needs sizes or positive scales")
+        pairs = zip(old, scales.array.astype(np.float32), strict=True)
+        return [(math.floor(np.float32(size) * scale), float(scale)) for size, scale in pairs]
+    ratios = [new / size if size else 1 for new, size in zip(ints(sizes), old, strict=True)]
+    if policy == "stretch":
+        return list(zip(ints(sizes), ratios, strict=True))
+    scale = {"not_larger": min, "not_smaller": max}[policy](ratios)
+    return [(int(size * scale + 0.5), scale) for size in old]
+
+
+def _positions(mode: str, old: int, new: int, scale: float, roi: tuple[Any, ...]) -> Array:
+    """Where in the input each element of the result lies."""
+    at, (start, end) = np.arange(new, dtype=np.float64), roi
+    width = scale * old
+    centred = (at + 0.5) / scale - 0.5
+    fraction = at / (width - 1) if new > 1 else at
+    modes = {
+        "half_pixel": centred,
+        "half_pixel_symmetric": centred + old / 2 * (1 - new / width),
+        "pytorch_half_pixel": centred if new > 1 else at,
+        "tf_half_pixel_for_nn": centred + 0.5,
+        "asymmetric": at / scale,
+        "align_corners": fraction * (old - 1),
+        "tf_crop_and_resize": (start + (fraction if new > 1 else at + 0.5) * (end - start))
+        * (old - 1),
+    }
+    if mode not in modes:
+        raise MlcError(f"there is no coordinate transformation {mode!r}")
+    # Rounding error must not move a position that is exactly whole or half.
+    return np.round(modes[mode], 9)
+
+
+def cubic(distance: Array, a: float) -> Array:
+    d = np.abs(distance)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+
+
+def _table(at: Array, old: int, mode: str, stretch: float, a: float, exclude: bool) -> list[Array]:
+    """Indices and weights, both [len(at), taps]. `stretch` widens the filter, to antialias."""
+    reach = math.ceil({"linear": 1, "cubic": 2}[mode] * stretch)
+    if reach * len(at) > MAX_TABLE:
+        raise MlcError("its result is too large")
+    indices = np.floor(at)[:, None] + np.arange(1 - reach, 1 + reach)
+    distance = (indices - at[:, None]) / stretch
+    weights = cubic(distance, a) if mode == "cubic" else np.maximum(1 - np.abs(distance), 0)
+    if exclude:
+        weights = np.where((indices >= 0) & (indices < old), weights, 0)
+    total = weights.sum(1, keepdims=True)
+    return [np.clip(indices, 0, old - 1).astype(np.int64), weights / np.where(total, total, 1)]
+
+
+@composite(fallback=same_rank)
+def resize(
+    op: Builder,
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    extrapolation_value: float = 0.0,
+    antialias: bool = False,
+    axes: tuple[int, ...] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+) -> Value:
+    where = [normal_axis(axis, x.rank) for axis in axes or range(x.rank)]
+    targets = _targets([x.shape[axis] for axis in where], scales, sizes, keep_aspect_ratio_policy)
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    boxes = roi.array.reshape(2, -1).T.tolist() if crops and roi else [[0, 1]] * len(where)
+    y, masks = x if mode == "nearest" else as_float(op, x), []
+    for axis, (new, scale), box in zip(where, targets, boxes, strict=True):
+        old = x.shape[axis]
+        if (new, scale, box) == (old, 1, [0, 1]):
+            continue
+        if not 0 <= new <= MAX_TABLE or not old:
+            raise MlcError(f"it cannot resize {old} elements to {new}")
+        at = _positions(coordinate_transformation_mode, old, new, scale, box)
+        if mode == "nearest":
+            indices = np.clip(ROUNDINGS[nearest_mode](at), 0, old - 1).astype(np.int64)
+            y = op.gather(y, indices, axis=axis)
+        else:
+            stretch = max(1 / scale, 1) if antialias and new else 1
+            indices, weights = _table(at, old, mode, stretch, cubic_coeff_a, exclude_outside)
+            y = op.resample(y, indices, weights.astype(y.dtype), axis=axis)
+        if crops:
+            masks.append(along(op, op.const((at < 0) | (at > old - 1)), axis, x.rank))
+    for outside in masks:
+        y = op.where(outside, op.const(extrapolation_value, y.dtype), y)
+    return as_dtype(op, y, x.dtype)

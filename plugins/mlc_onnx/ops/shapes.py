@@ -1,0 +1,192 @@
+"""Ops whose axes or sizes are operands. Each becomes a core op once those are constant."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mlc_ir import (
+    INLINE,
+    Array,
+    Builder,
+    Graph,
+    MlcError,
+    NotStatic,
+    Type,
+    Value,
+    composite,
+    normal_axis,
+    primitive,
+)
+
+from .common import ints, same_rank, unknown_dims
+
+rank_keeping = composite(INLINE, fallback=same_rank)
+
+
+@composite(INLINE, fallback=lambda *_, body: [value.type for value in body.outputs.values()])
+def call(op: Builder, *inputs: Value, body: Graph) -> list[Value]:
+    """A standard operator, as the function body that ONNX defines it by."""
+    return op.inline(body, inputs)
+
+
+@composite(INLINE, fallback=lambda x, shape, **_: Type(x.type.dtype, unknown_dims(shape)))
+def reshape_to(op: Builder, x: Value, shape: Value, *, allowzero: bool = False) -> Value:
+    return op.reshape(x, shape=[size if size or allowzero else None for size in ints(shape)])
+
+
+def _expand_type(x: Value, shape: Value) -> Type:
+    dims = unknown_dims(shape)
+    unknown = dims is None or x.type.shape is None
+    return Type(x.type.dtype, None if unknown else [None] * max(x.rank, shape.size))
+
+
+@composite(INLINE, fallback=_expand_type)
+def expand_to(op: Builder, x: Value, shape: Value) -> Value:
+    return op.broadcast(x, shape=ints(shape))
+
+
+def _filled_type(shape: Value, *, value: Array | None) -> Type:
+    return Type(np.float32 if value is None else value.dtype, unknown_dims(shape))
+
+
+@composite(INLINE, fallback=_filled_type)
+def constant_of_shape(op: Builder, shape: Value, *, value: Array | None = None) -> Value:
+    sizes = ints(shape)
+    return op.broadcast(np.float32(0) if value is None else value.reshape(()), shape=sizes)
+
+
+def _ranked(x: Value, axes: Value | None, sign: int) -> Type:
+    if axes is None or x.type.shape is None or unknown_dims(axes) is None:
+        return Type(x.type.dtype)
+    return Type(x.type.dtype, [None] * (x.rank + sign * axes.size))
+
+
+@composite(INLINE, fallback=lambda x, axes=None: _ranked(x, axes, -1))
+def squeeze_by(op: Builder, x: Value, axes: Value | None = None) -> Value:
+    return op.squeeze(x, axes=(axes and ints(axes)) or None)
+
+
+@composite(INLINE, fallback=lambda x, axes: _ranked(x, axes, 1))
+def unsqueeze_by(op: Builder, x: Value, axes: Value) -> Value:
+    return op.unsqueeze(x, axes=ints(axes))
+
+
+@composite(INLINE, fallback=lambda x, *, axis: Type(x.type.dtype, (None, None)))
+def flatten(op: Builder, x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.rank else normal_axis(axis, x.rank)
+    return op.reshape(x, shape=(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@composite(INLINE, infer=lambda x: Type(np.int64, ()))
+def size(op: Builder, x: Value) -> Value:
+    return op.const(x.size, np.int64)
+
+
+@composite(INLINE)
+def reverse_axes(op: Builder, x: Value) -> Value:
+    return op.transpose(x, perm=range(x.rank)[::-1])
+
+
+@composite(INLINE)
+def move_axis(op: Builder, x: Value, *, source: int, to: int) -> Value:
+    """NumPy's moveaxis."""
+    perm = list(range(x.rank))
+    perm.insert(normal_axis(to, x.rank), perm.pop(normal_axis(source, x.rank)))
+    return op.transpose(x, perm=perm)
+
+
+def _bounds(x: Value, axis: int, start: int, stop: int, step: int) -> dict[str, Any]:
+    if step < 0 and start < -1:  # before the first element, ONNX starts at it; Python takes none
+        length = x.dims[normal_axis(axis, x.rank)]
+        if not isinstance(length, int):
+            raise NotStatic
+        start = max(start, -length)
+    return {"axis": axis, "start": start, "stop": stop, "step": step}
+
+
+@rank_keeping
+def slice_by(
+    op: Builder,
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    count = len(ints(starts))
+    where, strides = ints(axes) if axes else range(count), ints(steps) if steps else [1] * count
+    for bounds in [
+        _bounds(x, *b) for b in zip(where, ints(starts), ints(ends), strides, strict=True)
+    ]:
+        x = op.slice(x, **bounds)
+    return x
+
+
+@rank_keeping
+def pad_by(
+    op: Builder,
+    x: Value,
+    pads: Value,
+    value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    """A negative pad crops."""
+    sizes, fill = ints(pads), value.array.item() if value and value.array.size else 0
+    half = len(sizes) // 2
+    where = [normal_axis(axis, x.rank) for axis in ints(axes)] if axes else range(half)
+    given = dict(zip(where, zip(sizes[:half], sizes[half:], strict=True), strict=True))
+    pairs = [given.get(axis, (0, 0)) for axis in range(x.rank if axes else half)]
+
+    def cropped(x: Value) -> Value:
+        for axis, (before, after) in enumerate(pairs):
+            if min(before, after) < 0:
+                x = op.slice(x, axis=axis, start=max(-before, 0), stop=min(after, 0) or None)
+        return x
+
+    grow = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    if mode == "constant":
+        return cropped(op.pad(x, pads=grow, value=fill))
+    return op.pad(cropped(x), pads=grow, mode=mode)
+
+
+@composite(INLINE, fallback=lambda x, *_, axis, num_outputs: [same_rank(x)] * num_outputs)
+def split_by(
+    op: Builder, x: Value, sizes: Value | None = None, *, axis: int = 0, num_outputs: int
+) -> Any:
+    if sizes is not None and sizes.array.size:
+        if sizes.size != num_outputs:
+            raise MlcError(f"it has {sizes.size} sizes for {num_outputs} outputs")
+        return op.split(x, axis=axis, sizes=ints(sizes))
+    length = x.dims[normal_axis(axis, x.rank)]
+    if not isinstance(length, int):
+        raise NotStatic
+    each = -(-length // num_outputs)
+    return op.split(
+        x, axis=axis, sizes=[each] * (num_outputs - 1) + [length - each * (num_outputs - 1)]
+    )
+
+
+@rank_keeping
+def tile(op: Builder, x: Value, repeats: Value) -> Value:
+    pairs = list(zip(ints(repeats), x.shape, strict=True))
+    x = op.reshape(x, shape=[n for _, size in pairs for n in (1, size)])
+    x = op.broadcast(x, shape=[n for pair in pairs for n in pair])
+    return op.reshape(x, shape=[times * size for times, size in pairs])
+
+
+def _range_type(start: Value, limit: Value, delta: Value, **_: Any) -> Type:
+    if any(value.const is None for value in (start, limit, delta)):
+        return Type(start.type.dtype, [None])
+    first, last, step = (value.array.item() for value in (start, limit, delta))
+    count = -((first - last) // step) if isinstance(step, int) else math.ceil((last - first) / step)
+    return Type(start.dtype, [max(count, 0)])
+
+
+@primitive(infer=_range_type)
+def arange(start: Array, limit: Array, delta: Array) -> Array:
+    return np.arange(start.item(), limit.item(), delta.item()).astype(start.dtype)

@@ -1,0 +1,332 @@
+"""Turns an ONNX model into a graph, node by node, in the file's order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, NodeProto, defs
+
+from mlc import Context
+from mlc_ir import Graph, MlcError, Op, Type, Value
+
+from . import control
+from .source import Source, decode, find_schema, modernise, with_defaults
+from .table import BY_KIND
+from .tensors import TensorReader, read_type, write_type
+
+OLDEST_OPSET = 7  # older models go through onnx's converter
+MAX_DEPTH = 32  # of subgraphs and function calls
+MAX_CALLED_NODES = 1_000_000  # that function calls may add, all told
+# What code raises on a model that makes no sense.
+FAULTS = (MlcError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class BadNode(MlcError):
+    """An error that already names its node."""
+
+
+def read_model(source: Path | onnx.ModelProto, context: Context) -> Graph:
+    title, folder = (str(source), source.parent) if isinstance(source, Path) else ("", None)
+    try:
+        model = _parse(source) if isinstance(source, Path) else source
+        return _read(model, TensorReader(folder, context.files), context.ops)
+    except FAULTS as error:
+        raise MlcError(f"{title or 'the model'}: {error}") from error
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        raise MlcError("this ONNX file is truncated or damaged; fetch it again") from None
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(item.domain): item.version for item in imports}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    from onnx import inliner, version_converter
+
+    try:
+        model = inliner.inline_local_functions(model) if model.functions else model
+        return version_converter.convert_version(model, OLDEST_OPSET)
+    except Exception as error:  # its C++ raises many kinds
+        raise MlcError(f"onnx cannot convert it to opset {OLDEST_OPSET}: {error}") from error
+
+
+def _read(model: onnx.ModelProto, tensors: TensorReader, ops: Mapping[str, Op]) -> Graph:
+    if not model.graph.output or (not model.opset_import and model.ir_version >= 3):
+        raise MlcError("it has no outputs or no opset: the file may be truncated")
+    opset = _opsets(model.opset_import).get("", OLDEST_OPSET) if model.opset_import else 1
+    if opset > defs.onnx_opset_version():
+        raise MlcError(f"it uses opset {opset}; upgrade onnx and mlc, or export an older one")
+    # Before IR version 4, every initializer had to be listed as an input.
+    has_defaults = model.ir_version >= 4
+    model = _upgraded(model) if opset < OLDEST_OPSET else model
+    shared = _Shared(
+        tensors,
+        {(_domain(f.domain), f.name, f.overload): f for f in model.functions},
+        {op.onnx: op for op in ops.values() if op.onnx},
+    )
+    graph = Graph(model.graph.name, ops)
+    scope = Scope(graph, shared, _opsets(model.opset_import))
+    scope.declare(model.graph)
+    for info in model.graph.input:
+        default = scope.values.get(info.name)
+        if default and not has_defaults:
+            continue
+        type = _type_of(info)
+        if default:
+            if not type.admits(default.type):
+                raise MlcError(f"input {info.name!r} is {type}, but its default is {default.type}")
+            graph.defaults[info.name] = scope.values.pop(info.name).array
+        elif type.dtype is None:
+            raise MlcError(f"input {info.name!r} has no data type")
+        scope.define(info.name, graph.add_input(info.name, type))
+    scope.read_nodes(model.graph.node)
+    graph.set_outputs({info.name: scope.find(info.name) for info in model.graph.output})
+    outputs = {info.name: scope.declared_type(info.name).shape for info in model.graph.output}
+    graph.attrs["onnx"] = {"opsets": dict(scope.opsets), "shapes": outputs}
+    return graph
+
+
+def _type_of(info: onnx.ValueInfoProto) -> Type:
+    try:
+        return read_type(info.type)
+    except MlcError as error:
+        raise MlcError(f"input {info.name!r}: {error}") from error
+
+
+@dataclass
+class _Shared:
+    """What all scopes of one model have in common."""
+
+    tensors: TensorReader
+    functions: dict[tuple[str, str, str], onnx.FunctionProto]
+    custom: dict[str, Op]
+    names: set[str] = field(default_factory=set)  # of the nodes so far
+    called_nodes: int = 0
+
+
+@dataclass
+class Scope:
+    """The names of one graph or one function call."""
+
+    graph: Graph
+    shared: _Shared
+    opsets: Mapping[str, int]
+    outer: Scope | None = None  # where a subgraph finds the names that it does not define
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # of a function call
+    prefix: str = ""  # of the names in a function call
+    owner: str = ""  # the standard operator whose definition this is
+    depth: int = 0
+    vague: bool = False  # whether captured values lose their shapes
+    values: dict[str, Any] = field(default_factory=dict)
+    declared: dict[str, onnx.TypeProto] = field(default_factory=dict)
+    captures: dict[Value, Value] = field(default_factory=dict)  # outer value -> our input
+
+    def __post_init__(self) -> None:
+        if self.depth > MAX_DEPTH:
+            raise MlcError(f"subgraphs or functions are nested more than {MAX_DEPTH} deep")
+        self.op = self.graph.builder()
+
+    def nested(self, **changes: Any) -> Scope:
+        return replace(self, depth=self.depth + 1, values={}, declared={}, captures={}, **changes)
+
+    def declare(self, proto: onnx.GraphProto) -> None:
+        self.declared = {info.name: info.type for info in (*proto.value_info, *proto.output)}
+        tensors: dict[str, Any] = {tensor.name: tensor for tensor in proto.initializer}
+        tensors |= {sparse.values.name: sparse for sparse in proto.sparse_initializer}
+        for name, tensor in tensors.items():
+            self.define(name, self.graph.constant(self.shared.tensors.read(tensor)))
+
+    def declared_type(self, name: str) -> Type:
+        try:
+            return read_type(self.declared[name])
+        except (KeyError, MlcError):
+            return Type()
+
+    def define(self, name: str, value: Value) -> None:
+        if not isinstance(name, str) or name in self.values:
+            raise MlcError(f"the tensor {name!r} is defined twice, or its name is not text")
+        self.values[name] = value
+        value.name = value.name or ("" if self.owner else self.prefix + name)
+
+    def find(self, name: str) -> Any:
+        if name in self.values:
+            return self.values[name]
+        if self.outer is None:
+            raise MlcError(f"the tensor {name!r} is read before it is defined")
+        return (outer := self.outer.find(name)) and self.capture(outer)
+
+    def capture(self, outer: Value) -> Value:
+        if outer.const is not None:
+            return self.graph.constant(outer.const, outer.name)
+        if outer not in self.captures:
+            type = control.shapeless(outer.type) if self.vague else outer.type
+            self.captures[outer] = self.graph.add_input(outer.name, type)
+        return self.captures[outer]
+
+    def subgraph(self, proto: onnx.GraphProto, types: Sequence[Type]) -> Scope:
+        """Read a branch or a body. One that does not fit the shapes around it may never run."""
+        try:
+            return self._subgraph(proto, types, self.vague)
+        except BadNode:
+            if self.vague:
+                raise
+            return self._subgraph(proto, [control.shapeless(type) for type in types], vague=True)
+
+    def _subgraph(self, proto: onnx.GraphProto, types: Sequence[Type], vague: bool) -> Scope:
+        scope = self.nested(graph=Graph(proto.name, self.graph.ops), outer=self, vague=vague)
+        scope.declare(proto)
+        inputs = [info for info in proto.input if info.name not in scope.values]
+        if len(inputs) != len(types):
+            raise MlcError(f"its subgraph takes {len(inputs)} inputs, not {len(types)}")
+        for info, type in zip(inputs, types, strict=True):
+            scope.define(info.name, scope.graph.add_input("", type))
+        scope.read_nodes(proto.node)
+        scope.graph.set_outputs([scope.find(info.name) for info in proto.output])
+        return scope
+
+    def read_nodes(self, nodes: Iterable[NodeProto]) -> None:
+        for node in nodes:
+            name = self.owner or self._name(node)
+            self.op.name, self.op.sources, self.graph.cursor = name, (name,), self.op
+            try:
+                results = self._read_node(node, name)
+                if any(node.output[len(results) :]):
+                    raise MlcError(f"it cannot give {len(node.output)} outputs")
+                for output, value in zip(node.output, results, strict=False):
+                    if output:
+                        self.define(output, value)
+            except BadNode:
+                raise
+            except FAULTS as error:
+                reason = getattr(error, "reason", "") or error
+                raise BadNode(f"node {name!r} ({node.op_type}): {reason}") from error
+
+    def _name(self, node: NodeProto) -> str:
+        """The node's name, made unique: reports tell nodes apart by it."""
+        name = stem = f"{self.prefix}{node.name or f'{node.op_type}_{len(self.shared.names)}'}"
+        if name in self.shared.names:
+            name = f"{stem}_{len(self.shared.names)}"
+        self.shared.names.add(name)
+        return name
+
+    def _read_node(self, node: NodeProto, name: str) -> Sequence[Value]:
+        domain, kind = _domain(node.domain), node.op_type
+        inputs = [self.find(item) if item else None for item in node.input]
+        node = self._with_arguments(node)
+        opset = self.opsets.get(domain, 1)
+        schema = find_schema(kind, opset, domain)
+        form = BY_KIND.get(kind) if schema and not domain else None
+        custom = self.shared.custom.get(f"{domain}.{kind}" if domain else kind)
+        if custom := custom or self.shared.custom.get(f"{domain or 'ai.onnx'}.{kind}"):
+            attrs = {attr.name: decode(attr, self.shared.tensors) for attr in node.attribute}
+            return self.op.emit(custom, inputs, attrs)
+        if function := self.shared.functions.get((domain, kind, node.overload)):
+            given = {attr.name: attr for attr in (*function.attribute_proto, *node.attribute)}
+            return self._call(function, inputs, given, prefix=f"{name}/")
+        if schema is None:
+            return self._opaque(node, inputs)
+        given = with_defaults(node, schema)
+        if form or (kind in control.READERS and not domain):
+            attrs = {key: decode(attr, self.shared.tensors) for key, attr in given.items()}
+            source = Source(kind, opset, list(inputs), attrs, list(node.output))
+            modernise(source, self.graph.constant)
+            results = form.load(self.op, source) if form else control.READERS[kind](self, source)
+            if results is not None:
+                return results
+        if function := _definition(node, schema, opset, inputs):
+            return self._defined_call(function, inputs, given, name, node.output)
+        return self._opaque(node, inputs)
+
+    def _with_arguments(self, node: NodeProto) -> NodeProto:
+        """The node, with the attributes that it takes from its function's caller filled in."""
+        if not any(attr.ref_attr_name for attr in node.attribute):
+            return node
+        bound = NodeProto()
+        bound.CopyFrom(node)
+        del bound.attribute[:]
+        for attr in node.attribute:
+            if given := self.arguments.get(attr.ref_attr_name) if attr.ref_attr_name else attr:
+                bound.attribute.append(given)
+                bound.attribute[-1].name = attr.name
+        return bound
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        inputs: Sequence[Value | None],
+        arguments: Mapping[str, AttributeProto],
+        **changes: Any,
+    ) -> list[Any]:
+        self.shared.called_nodes += len(function.node)
+        if self.shared.called_nodes > MAX_CALLED_NODES:
+            raise MlcError(f"function calls expand to more than {MAX_CALLED_NODES:,} nodes")
+        opsets = {**self.opsets, **_opsets(function.opset_import)}
+        scope = self.nested(outer=None, opsets=opsets, arguments=arguments, **changes)
+        scope.values = dict.fromkeys(function.input) | dict(
+            zip(function.input, inputs, strict=False)
+        )
+        scope.read_nodes(function.node)
+        results = [scope.values.get(name) for name in function.output]
+        for value in results:
+            if value and value.producer and value not in inputs:
+                value.name = ""  # the caller names it
+        return results
+
+    def _defined_call(
+        self,
+        function: onnx.FunctionProto,
+        inputs: Sequence[Value | None],
+        arguments: Mapping[str, AttributeProto],
+        name: str,
+        outputs: Sequence[str],
+    ) -> list[Any]:
+        """One node, which holds the body that ONNX gives a standard operator."""
+        inner = self.nested(graph=Graph(function.name, self.graph.ops), owner=name)
+        results = inner._call(function, [v and inner.capture(v) for v in inputs], arguments)
+        inner.graph.set_outputs([v for v, wanted in zip(results, outputs, strict=False) if wanted])
+        called = iter(self.op.emit("call", list(inner.captures), {"body": inner.graph}))
+        return [next(called) if wanted else None for wanted in outputs]
+
+    def _opaque(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
+        fields = {
+            attr.name: np.frombuffer(attr.SerializeToString(), np.uint8) for attr in node.attribute
+        }
+        attrs = {"kind": str(node.op_type), "domain": str(_domain(node.domain)), "fields": fields}
+        types = [self.declared_type(output) for output in node.output]
+        return self.op.emit("opaque", inputs, attrs, types)
+
+
+def _definition(
+    node: NodeProto, schema: Any, opset: int, inputs: Sequence[Value | None]
+) -> onnx.FunctionProto | None:
+    """The function body that ONNX defines an operator by, if it has one."""
+    plain, typed = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    if not (versions := sorted({*plain, *typed})):
+        return None
+    version = max([v for v in versions if v <= opset], default=versions[0])
+    if version not in typed:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    # A dtype is unknown only behind an opaque node, and then the model is refused anyway.
+    types = [v and Type(v.type.dtype or np.float32, v.type.shape, v.type.container) for v in inputs]
+    protos = [write_type(type).SerializeToString() if type else b"" for type in types]
+    body = schema.get_context_dependent_function_with_opset_version(
+        version, node.SerializeToString(), protos
+    )
+    if not body:
+        raise MlcError("ONNX does not define it for these inputs and attributes")
+    return onnx.FunctionProto.FromString(body)
