@@ -1,0 +1,205 @@
+"""Ops that are not elementwise, but can compute any block of their result, so start a region."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import mlc
+
+from . import blocks
+from .runtime import Ints
+
+if TYPE_CHECKING:
+    from .regions import Region
+
+MAX_BLAS_SUM = 1 << 16  # longer sums need the op's own wider accumulator
+
+
+class Anchor(ABC):
+    method = ""
+    uses_blas = False
+
+    def __init__(self, node: mlc.Node) -> None:
+        self.node, self.attrs, self.x = node, node.attrs, node.operands[0]
+        self.shape = node.output.shape
+
+    def suits(self) -> bool:
+        return True
+
+    def block(self, threads: int) -> Ints:
+        return blocks.rows(self.shape, threads)
+
+    @abstractmethod
+    def call(self, region: Region, out: str) -> str:
+        """The statement that computes the block `at` into `out`."""
+
+
+class Matmul(Anchor):
+    method, uses_blas = "BLAS", True
+
+    def suits(self) -> bool:
+        return all(value.rank > 1 for value in self.node.operands)
+
+    def block(self, threads: int) -> Ints:
+        return blocks.product(self.shape, threads, self.x.shape[-1], copied=False)
+
+    def call(self, region: Region, out: str) -> str:
+        a, b = self.node.operands
+        left, right = region.part(a, whole=[-1]), region.part(b, whole=[-2])
+        function = "multiply_rows" if a.rank > b.rank == 2 else "np.matmul"
+        return f"{function}({left}, {right}, out={out})"
+
+
+class Windowed(Anchor):
+    def windows(self, region: Region, kernel: Ints, fill: str = "") -> str:
+        before = tuple(pad[0] for pad in self.attrs["pads"])
+        steps = f"strides={self.attrs['strides']}, before={before}"
+        rest = f"dilations={self.attrs['dilations']}{fill}"
+        return f"windows({region.whole(self.x)}, {region.at()}, {kernel}, {steps}, {rest})"
+
+
+class Pool(Windowed):
+    def block(self, threads: int) -> Ints:
+        return blocks.rows(self.shape, threads, max(self.x.size / self.node.output.size, 2))
+
+    def call(self, region: Region, out: str) -> str:
+        is_max = self.attrs["kind"] == "max"
+        seen = self.windows(region, self.attrs["kernel"], ", fill=-np.inf" * is_max)
+        return f"pool_windows({seen}, {'np.maximum' if is_max else 'np.add'}, out={out})"
+
+
+class Convolution(Windowed):
+    uses_blas = True
+
+    def __init__(self, node: mlc.Node) -> None:
+        super().__init__(node)
+        self.w = node.operands[1]
+        self.kernel, self.depth = self.w.shape[:-2], math.prod(self.w.shape[:-1])
+
+
+class Pointwise(Convolution):
+    method = "BLAS"
+
+    def suits(self) -> bool:
+        steps = {*self.kernel, *self.attrs["strides"], self.attrs["groups"]}
+        return steps == {1} and not any(map(any, self.attrs["pads"]))
+
+    def block(self, threads: int) -> Ints:
+        return blocks.product(self.shape, threads, self.depth, copied=False)
+
+    def call(self, region: Region, out: str) -> str:
+        w = region.part(self.w, whole=range(self.w.rank - 1))
+        x = region.part(self.x, whole=[-1])
+        return f"multiply_rows({x}, {w}[{', '.join('0' * len(self.kernel))}], out={out})"
+
+
+class Dense(Convolution):
+    method = "patches, BLAS"
+
+    def suits(self) -> bool:
+        return self.attrs["groups"] == 1
+
+    def block(self, threads: int) -> Ints:
+        return blocks.product(self.shape, threads, self.depth, copied=True)
+
+    def call(self, region: Region, out: str) -> str:
+        w = region.part(self.w, whole=range(self.w.rank - 1))
+        return f"convolve_dense({self.windows(region, self.kernel)}, {w}, out={out})"
+
+
+class Depthwise(Convolution):
+    method, uses_blas = "einsum", False
+
+    def suits(self) -> bool:
+        return self.attrs["groups"] == self.x.shape[-1] == self.shape[-1] > 1
+
+    def block(self, threads: int) -> Ints:
+        return blocks.rows(self.shape, threads, self.depth / 4)
+
+    def call(self, region: Region, out: str) -> str:
+        w, (width, channels) = self.w.const, self.shape[-2:]
+        in_rows = self.attrs["strides"][-1] == 1 and region.block[-2] == width
+        if w is not None and in_rows and channels < 256:
+            cache = region.module.context.cache
+            weights = region.module.weight(
+                cache.array(("rows", w, width), lambda: w.repeat(width, -2))
+            )
+        else:
+            weights = region.whole(self.w)
+        return f"convolve_channels({self.windows(region, self.kernel)}, {weights}, out={out})"
+
+
+class Grouped(Convolution):
+    method = "patches per group, BLAS"
+
+    def block(self, threads: int) -> Ints:
+        return blocks.rows(
+            self.shape, threads, self.depth * self.attrs["groups"] / self.shape[-1] / 2
+        )
+
+    def call(self, region: Region, out: str) -> str:
+        seen, w = self.windows(region, self.kernel), region.whole(self.w)
+        return f"convolve_groups({seen}, {w}, groups={self.attrs['groups']}, out={out})"
+
+
+class Sum(Anchor):
+    """Over adjacent axes."""
+
+    method, uses_blas = "BLAS", True
+
+    def __init__(self, node: mlc.Node) -> None:
+        super().__init__(node)
+        axes = range(self.x.rank) if self.attrs["axes"] is None else self.attrs["axes"]
+        self.axes = sorted(axis % self.x.rank for axis in axes)
+
+    def suits(self) -> bool:
+        adjacent = bool(self.axes) and self.axes[-1] - self.axes[0] < len(self.axes)
+        return adjacent and self.x.size // self.node.output.size <= MAX_BLAS_SUM
+
+    def block(self, threads: int) -> Ints:
+        return self.shape
+
+    def call(self, region: Region, out: str) -> str:
+        return f"sum_axes({region.whole(self.x)}, {self.axes[0]}, {self.axes[-1]}, out={out})"
+
+
+class Softmax(Anchor):
+    def suits(self) -> bool:
+        return self.attrs["axis"] in (-1, self.x.rank - 1)
+
+    def call(self, region: Region, out: str) -> str:
+        return f"softmax_rows({region.part(self.x)}, out={out})"
+
+
+class LayerNorm(Softmax):
+    def suits(self) -> bool:
+        return super().suits() and self.shape == self.x.shape
+
+    def call(self, region: Region, out: str) -> str:
+        operands = (*self.node.inputs, None, None)[:3]
+        parts = ", ".join(region.part(value) if value else "None" for value in operands)
+        return f"normalize_rows({parts}, {float(self.attrs['epsilon'])}, out={out})"
+
+
+ANCHORS: dict[str, list[type[Anchor]]] = {
+    "matmul": [Matmul],
+    "convolve": [Pointwise, Dense, Depthwise, Grouped],
+    "pool": [Pool],
+    "reduce_sum": [Sum],
+    "softmax": [Softmax],
+    "layer_norm": [LayerNorm],
+}
+
+
+def anchor_for(node: mlc.Node) -> Anchor | None:
+    """The first method that suits a node. They all take floats, and no empty tensor."""
+    values = (*node.operands, *node.outputs)
+    if node.op.name not in ANCHORS or not all(
+        v.type.is_static and v.dtype in (np.float32, np.float64) and v.size for v in values
+    ):
+        return None
+    return next((a for kind in ANCHORS[node.op.name] if (a := kind(node)).suits()), None)

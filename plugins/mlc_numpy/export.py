@@ -1,0 +1,111 @@
+"""Writes a model as a Python file that needs NumPy alone, with its weights beside it."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from pathlib import Path
+
+import numpy as np
+
+import mlc
+from mlc_ir import specialize
+
+from . import routines, runtime
+from .functions import define_forward, require_emittable, spec
+from .module import Module
+
+HEAD = '''\
+"""A model compiled by mlc, for fixed input sizes. It needs NumPy, and the weights file beside it.
+
+As a module:  outputs = run({{name: array}})
+As a script:  python THIS_FILE INPUTS.npz OUTPUTS.npz
+"""
+
+{imports}
+
+with np.load(Path(__file__).with_suffix(".weights.npz")) as weights:
+    W = [weights[f"arr_{{i}}"] for i in range(len(weights))]
+
+INPUTS = {{{inputs}}}
+DEFAULTS = {{{defaults}}}
+OUTPUTS = {outputs}
+THREADS = os.cpu_count() or 1
+BLAS_CALLERS = 1  # BLAS has threads of its own; limit it to one, and this can be THREADS'''
+
+TAIL = '''\
+def run(feed):
+    """The outputs by name, for the inputs by name."""
+    feed = {**DEFAULTS, **feed}
+    if feed.keys() != INPUTS.keys():
+        raise ValueError(f"the inputs must be {list(INPUTS)}, not {list(feed)}")
+    arrays = []
+    for name, (shape, dtype) in INPUTS.items():
+        given = np.asarray(feed[name])
+        arrays.append(given.astype(dtype, order="C", copy=False))
+        if given.shape != shape:
+            raise ValueError(f"input {name!r} must have the shape {shape}, not {given.shape}")
+        if arrays[-1].dtype.kind != "f" and not np.array_equal(given, arrays[-1]):
+            raise ValueError(f"input {name!r} has values that {arrays[-1].dtype} cannot hold")
+    return dict(zip(OUTPUTS, forward(*arrays)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Run the model.")
+    parser.add_argument("inputs", help="an .npz file with an array for each input")
+    parser.add_argument("outputs", help="the .npz file to write")
+    arguments = parser.parse_args()
+    try:
+        outputs = run(np.load(arguments.inputs))
+        with zipfile.ZipFile(arguments.outputs, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    except (OSError, ValueError, IndexError, zipfile.BadZipFile) as error:
+        parser.exit(1, f"error: {error}\\n")
+
+
+if __name__ == "__main__":
+    main()
+'''
+
+
+def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
+    """Write `path`, and its weights as NAME.weights.npz."""
+    context, defaults = context.fork(backend="numpy"), graph.defaults
+    graph = specialize(graph, [_static_type(value, context) for value in graph.inputs])
+    context.lower(graph)
+    require_emittable(graph)
+    module = Module(context)
+    define_forward(module, graph)
+    imports, support = _support()
+    head = HEAD.format(
+        imports="\n".join(imports),
+        inputs=", ".join(f"{value.name!r}: ({spec(value.type)})" for value in graph.inputs),
+        defaults=", ".join(
+            f"{v.name!r}: {module.weight(defaults[v.name])}"
+            for v in graph.inputs
+            if v.name in defaults
+        ),
+        outputs=list(graph.outputs),
+    )
+    np.savez(path.with_suffix(".weights.npz"), *module.weights)
+    path.write_text("\n\n\n".join([head, *support, *module.definitions, TAIL]), "utf-8")
+
+
+def _static_type(value: mlc.Value, context: mlc.Context) -> mlc.Type:
+    shape = context.options.input_shapes.get(value.name)
+    type = value.type if value.type.is_static or shape is None else mlc.Type(value.dtype, shape)
+    if not type.is_static:
+        raise mlc.MlcError(f"input {value.name!r} is {type}: give its sizes with --shape")
+    return type
+
+
+def _support() -> tuple[list[str], list[str]]:
+    """The imports and the code that generated kernels rely on."""
+    imports, code = {"import argparse", "import zipfile", "from pathlib import Path"}, []
+    for source in map(inspect.getsource, (runtime, routines)):
+        found = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
+        imports |= {ast.unparse(node) for node in found if not getattr(node, "level", 0)}
+        code.append("\n".join(source.splitlines()[found[-1].end_lineno :]).strip())
+    return sorted(imports, key=lambda line: ("numpy" in line, line.startswith("from"), line)), code

@@ -1,0 +1,140 @@
+"""Writes a fused region as one function, which computes a block with no full-size temporary."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import mlc
+
+from . import blocks, copying
+from .anchors import anchor_for
+from .module import Module, comments, dtype_text
+
+# Statements for floats, where an op's own meaning would allocate. `out` may be an operand.
+RECIPES = {
+    "div": ["np.divide({0}, {1}, out={out})"],
+    "sigmoid": [
+        "np.negative({0}, out={out})",
+        "np.exp({out}, out={out})",
+        "np.add({out}, 1.0, out={out})",
+        "np.reciprocal({out}, out={out})",
+    ],
+}
+# Against a number, `clip` is several times as fast as these.
+BOUNDS = {"maximum": "{}, np.inf", "minimum": "-np.inf, {}"}
+
+
+class Region:
+    def __init__(
+        self,
+        module: Module,
+        nodes: Sequence[mlc.Node],
+        inputs: Sequence[mlc.Value],
+        outputs: Sequence[mlc.Value],
+    ) -> None:
+        self.module, self.nodes, self.anchor = module, nodes, anchor_for(nodes[0])
+        self.shape, threads = outputs[0].shape, module.context.options.threads
+        self.block = (
+            self.anchor.block(threads) if self.anchor else blocks.elements(self.shape, threads)
+        )
+        self.is_cut = [step < size for step, size in zip(self.block, self.shape, strict=True)]
+        self.is_blockwise = any(self.is_cut)
+        self.inputs = {value: f"x{i}" for i, value in enumerate(inputs)}
+        self.outputs = {f"out{i}": value for i, value in enumerate(outputs)}
+        self.held: dict[mlc.Value, str] = {}  # where the block of each result is
+        self.scratch: dict[str, np.dtype[Any]] = {}
+
+    def at(self) -> str:
+        self.is_blockwise = True
+        return "at"
+
+    def whole(self, value: mlc.Value) -> str:
+        return self.inputs[value] if value.const is None else self.module.weight(value.const)
+
+    def part(self, value: mlc.Value, whole: Iterable[int] = ()) -> str:
+        """What this block reads of an operand that broadcasts, but for its `whole` axes."""
+        if value in self.held:
+            return self.held[value]
+        shift, kept = len(self.shape) - value.rank, {axis % value.rank for axis in whole}
+        index = [
+            f"at[{axis + shift}]"
+            if size > 1 and axis not in kept and self.is_cut[axis + shift]
+            else ":"
+            for axis, size in enumerate(value.shape)
+        ]
+        text = "at" if value.shape == self.shape and not kept else ", ".join(index).rstrip(":, ")
+        return self.whole(value) + (f"[{text}]" if set(index) - {":"} else "")
+
+    def define(self) -> str:
+        """Add the function to the module, and return its name."""
+        body = self._statements()
+        head = [f"{name} = {name}[at]" for name in self.outputs if any(self.is_cut)]
+        for name, dtype in self.scratch.items():
+            head.append(f'{name} = scratch("{name}", out0.shape, {dtype_text(dtype)})')
+        parameters, above = [*self.inputs.values(), *self.outputs], ""
+        if self.is_blockwise:
+            threads = "BLAS_CALLERS" if self.anchor and self.anchor.uses_blas else "THREADS"
+            above = f"@blockwise({self.shape}, {self.block}, {threads})"
+            parameters.insert(0, "at")
+        kinds = list(dict.fromkeys(node.op.name for node in self.nodes))
+        hint = "_".join(kinds[:3]) + "_kernel"
+        return self.module.define(hint, parameters, head + body, above)
+
+    def _statements(self) -> list[str]:
+        stored = {value: name for name, value in self.outputs.items()}
+        reads = Counter(value for node in self.nodes for value in node.operands)
+        free: dict[np.dtype[Any], list[str]] = defaultdict(list)
+        lines, heading = [], None
+        for node in self.nodes:
+            for value in node.operands:
+                reads[value] -= 1
+                if not reads[value] and self.held.get(value) in self.scratch:
+                    free[value.dtype].append(self.held[value])
+            for value in node.outputs:
+                if value not in stored and not free[value.dtype]:
+                    free[value.dtype].append(f"t{len(self.scratch)}")
+                    self.scratch[free[value.dtype][0]] = value.dtype
+                self.held[value] = stored.get(value) or free[value.dtype].pop()
+            if heading != comments(node):
+                lines += (heading := comments(node))
+            lines += self._compute(node, self.held[node.output])
+        for name, value in self.outputs.items():
+            if self.held.get(value) != name:
+                lines.append(f"{name}[...] = {self.part(value)}")
+        return lines
+
+    def _compute(self, node: mlc.Node, out: str) -> list[str]:
+        if self.anchor and node is self.anchor.node:
+            return [self.anchor.call(self, out)]
+        name, function, dtype = node.op.name, node.op.evaluate, node.output.dtype
+        arrays = [self.part(v) for v in node.operands if _number(v) is None]
+        if arrays and all(v.dtype.kind == "f" for v in node.operands):
+            operands = [_number(v) or self.part(v) for v in node.operands]
+            is_full = all(v.shape == self.shape or _number(v) for v in node.operands)
+            if name in BOUNDS and len(arrays) == 1 and is_full:
+                bound = BOUNDS[name].format(*filter(None, map(_number, node.operands)))
+                return [f"{arrays[0]}.clip({bound}, out={out})"]
+            if name in RECIPES:
+                return [line.format(*operands, out=out) for line in RECIPES[name]]
+            if name == "erf" and dtype == np.float32:
+                return [f"erf_float32({operands[0]}, out={out})"]
+        if not (arrays and isinstance(function, np.ufunc) and node.operands[0].dtype.kind == "f"):
+            operands = [self.part(value) if value else "None" for value in node.inputs]
+        if isinstance(function, np.ufunc):
+            return [f"{copying.spell(self.module, function)}({', '.join(operands)}, out={out})"]
+        if name == "cast":
+            return [f'np.copyto({out}, {operands[0]}, "unsafe")']
+        return [f"{out}[...] = {copying.call(self.module, node, operands)}"]
+
+
+def _number(value: mlc.Value) -> str | None:
+    """A literal for a constant that is one finite float."""
+    array = value.const
+    if array is None or array.size != 1 or array.dtype.kind != "f" or not np.isfinite(array):
+        return None
+    short = str(array.flat[0])
+    return short if array.dtype.type(float(short)) == array else repr(array.item())

@@ -1,0 +1,117 @@
+"""What generated kernels call to compute one block. Exported models hold a copy."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .runtime import Array, Block, Ints, scratch
+
+
+def windows(
+    x: Array, at: Block, kernel: Ints, strides: Ints, before: Ints, dilations: Ints, fill: float = 0
+) -> Array:
+    """What the result's block `at` reads of `x`, as a view [batch, *position, *tap, channel]."""
+    source, target, sizes, counts = [at[0]], [slice(None)], [], []
+    for axis, taps in enumerate(kernel):
+        cut, size = at[axis + 1], x.shape[axis + 1]
+        counts.append(cut.stop - cut.start)
+        sizes.append((counts[-1] - 1) * strides[axis] + (taps - 1) * dilations[axis] + 1)
+        start = cut.start * strides[axis] - before[axis]
+        low, high = min(max(start, 0), size), min(max(start + sizes[-1], 0), size)
+        source.append(slice(low, high))
+        target.append(slice(low - start, high - start))
+    band = inside = x[tuple(source)]
+    padded = (len(band), *sizes, x.shape[-1])
+    if band.shape != padded:
+        band = scratch("band", padded, x.dtype)
+        band.fill(fill)
+        band[tuple(target)] = inside
+    outer, *spatial, inner = band.strides
+    steps = [a * b for a, b in zip(spatial * 2, strides + dilations, strict=True)]
+    return as_strided(band, (len(band), *counts, *kernel, x.shape[-1]), (outer, *steps, inner))
+
+
+def multiply_rows(a: Array, b: Array, out: Array) -> None:
+    """`a @ b` for a matrix `b`, as one product where `np.matmul` would make one per batch."""
+    np.matmul(a.reshape(-1, a.shape[-1]), b, out=out.reshape(-1, out.shape[-1]))
+
+
+def convolve_dense(seen: Array, w: Array, out: Array) -> None:
+    patches = scratch("patches", seen.shape, seen.dtype)
+    patches[...] = seen
+    w = w.reshape(-1, w.shape[-1])
+    multiply_rows(patches.reshape(-1, len(w)), w, out)
+
+
+def convolve_groups(seen: Array, w: Array, groups: int, out: Array) -> None:
+    seen = np.moveaxis(seen.reshape(*seen.shape[:-1], groups, -1), -2, 0)
+    patches = scratch("patches", seen.shape, seen.dtype)
+    patches[...] = seen
+    w = w.reshape(-1, groups, w.shape[-1] // groups).swapaxes(0, 1)
+    result = out.reshape(-1, groups, w.shape[-1]).swapaxes(0, 1)
+    np.matmul(patches.reshape(groups, -1, w.shape[1]), w, out=result)
+
+
+def convolve_channels(seen: Array, w: Array, out: Array) -> None:
+    """One filter per channel. `w` is [*tap, 1, channel], or repeated along a row of `out`."""
+    rank = out.ndim
+    taps = list(range(rank - 2))
+    seen = seen.transpose(*range(rank - 1, seen.ndim - 1), *range(rank - 1), -1)
+    if w.shape[-2] > 1:  # a row is one run of memory, so the inner loop is long
+        seen, out = seen.reshape(*seen.shape[:-2], -1), out.reshape(*out.shape[:-2], -1)
+    w = w.reshape(*w.shape[:-2], -1)
+    np.einsum(seen, [*taps, ..., rank], w, [*taps, rank], [..., rank], out=out)
+
+
+def pool_windows(seen: Array, combine: Any, out: Array) -> None:
+    combine.reduce(seen, tuple(range(out.ndim - 1, seen.ndim - 1)), out=out)
+
+
+def sum_axes(x: Array, first: int, last: int, out: Array) -> None:
+    """The sum over the axes `first` to `last`. BLAS is several times as fast as `np.sum`."""
+    count = math.prod(x.shape[first : last + 1])
+    x, ones = x.reshape(math.prod(x.shape[:first]), count, -1), np.ones(count, x.dtype)
+    out[...] = (x[..., 0] @ ones if x.shape[-1] == 1 else ones @ x).reshape(out.shape)
+
+
+def softmax_rows(x: Array, out: Array) -> None:
+    np.subtract(x, x.max(-1, keepdims=True), out=out)
+    np.exp(out, out=out)
+    np.divide(out, out.sum(-1, keepdims=True), out=out)
+
+
+def normalize_rows(
+    x: Array, scale: Array | None, bias: Array | None, epsilon: float, out: Array
+) -> None:
+    np.subtract(x, x.sum(-1, keepdims=True) / x.shape[-1], out=out)
+    np.divide(out, np.sqrt(np.vecdot(out, out) / x.shape[-1] + epsilon)[..., None], out=out)
+    if scale is not None:
+        np.multiply(out, scale, out=out)
+    if bias is not None:
+        np.add(out, bias, out=out)
+
+
+# A least-squares fit of atanh(erf(x)) / x in x * x on [0, 4], weighted by the effect on erf.
+ERF_TERMS: tuple[float, ...] = (
+    5.685349e-9,
+    2.2261718e-8,
+    -4.7555686e-6,
+    8.4465566e-5,
+    -6.14632e-4,
+    -1.9542807e-4,
+)
+ERF_TERMS += (0.1027699, 1.1283792)
+
+
+def erf_float32(x: Array, out: Array) -> None:
+    """NumPy has no erf. This errs by under 3e-7."""
+    z, square = (scratch(name, out.shape, out.dtype) for name in ("erf", "erf_square"))
+    x.clip(-4, 4, out=z)
+    np.multiply(z, z, out=square)
+    out.fill(ERF_TERMS[0])
+    for term in ERF_TERMS[1:]:
+        np.multiply(out, square, out=out)
+        np.add(out, term, out=out)
+    np.tanh(np.multiply(out, z, out=out), out=out)
