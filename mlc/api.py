@@ -2,46 +2,111 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from mlc_ir import Graph
+from mlc_ir import Graph, MlcError
 
 from .context import Context, Options
+from .feeds import as_shapes
+from .loading import select_outputs
+from .locking import compiling
 from .machine import usable_cores
 from .model import Model
 from .registry import Registry
 
+Shapes = Mapping[str, Sequence[int]]
 
-def make_context(
+
+def load(
+    source: Any,
     *,
+    input_shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    plugins: Iterable[Any] = (),
+    signature: str | None = None,
+) -> Graph:
+    """The IR of a model as imported, before any pass. The arguments are those of `compile`."""
+    context = make_context(
+        input_shapes=input_shapes, outputs=outputs, plugins=plugins, signature=signature
+    )
+    with compiling():
+        graph = context.load(source)
+    if context.options.outputs is not None:
+        select_outputs(graph, context.options.outputs)
+    return graph
+
+
+def compile(
+    source: Any,
     backend: str = "auto",
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
     plugins: Iterable[Any] = (),
+    *,
     signature: str | None = None,
     exact: bool = False,
     skip_passes: Sequence[str] = (),
-) -> Context:
-    options = Options(
+    verify: bool = False,
+) -> Model:
+    """Compile a model file, a model object, a Graph or an artifact.
+
+    backend: "native", "numpy" or a plugin's. "auto" prefers native.
+    input_shapes: sizes to compile ahead of the first run. Other sizes still work.
+    outputs: tensor names to compute instead of the model's own outputs.
+    threads: by default, the cores that this process may use.
+    plugins: modules, objects or .py paths, beside the installed ones.
+    signature: which one of a SavedModel.
+    exact: change rounding by no more than reordering a sum does.
+    skip_passes: the names of passes to leave out.
+    verify: check structure and values after each pass.
+    """
+    context = make_context(
         backend=backend,
-        input_shapes={name: tuple(shape) for name, shape in (input_shapes or {}).items()},
-        outputs=None if outputs is None else tuple(outputs),
-        threads=usable_cores() if threads is None else threads,
+        input_shapes=input_shapes,
+        outputs=outputs,
+        threads=threads,
+        plugins=plugins,
         signature=signature,
         exact=exact,
-        skip_passes=tuple(skip_passes),
+        skip_passes=skip_passes,
+        verify=verify,
     )
-    return Context(options, Registry(plugins))
+    return Model(source, context)
 
 
-def load(source: Any, **options: Any) -> Graph:
-    """The IR of a model as imported, before any pass."""
-    return make_context(**options).load(source)
+def make_context(
+    *,
+    input_shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int | None = None,
+    plugins: Iterable[Any] = (),
+    skip_passes: Sequence[str] = (),
+    **others: Any,
+) -> Context:
+    """Check the arguments of `compile`, and load the plugins."""
+    if threads is not None and (not isinstance(threads, numbers.Integral) or threads < 1):
+        raise MlcError(f"threads must be a whole number from 1 up, not {threads!r}")
+    options = Options(
+        input_shapes=as_shapes({} if input_shapes is None else input_shapes),
+        outputs=None if outputs is None else _names(outputs, "outputs"),
+        threads=int(threads or usable_cores()),
+        skip_passes=_names(skip_passes, "skip_passes"),
+        **others,
+    )
+    with compiling():
+        registry = Registry(plugins or ())
+        for name in options.skip_passes:
+            registry.find_pass(name)
+        if options.backend != "auto":
+            registry.backend(options.backend)
+    return Context(options, registry)
 
 
-def compile(source: Any, backend: str = "auto", **options: Any) -> Model:
-    """Compile a model file, a model object, a Graph or an artifact."""
-    context = make_context(backend=backend, **options)
-    return Model(context.load(source), context)
+def _names(given: Any, what: str) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise MlcError(f"{what} must be a list of names, not {given!r}")
+    return names

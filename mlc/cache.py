@@ -11,6 +11,8 @@ import xxhash
 
 from mlc_ir import Array
 
+from . import memory
+
 
 def digest(*parts: Any) -> str:
     """A key for the content of arrays and bytes, and the repr of anything else."""
@@ -31,6 +33,8 @@ def digest(*parts: Any) -> str:
 
 class Cache:
     _arrays: ClassVar[weakref.WeakValueDictionary[str, Array]] = weakref.WeakValueDictionary()
+
+    empty = staticmethod(memory.empty)  # allocates what `make` returns, to spare a copy
 
     def array(self, key: tuple[Any, ...], make: Callable[[], Array]) -> Array:
         """The array that `make` returns. `key` holds all that it depends on, arrays included."""

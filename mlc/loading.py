@@ -8,29 +8,74 @@ from typing import Any
 
 from mlc_ir import Graph, MlcError
 
+from . import artifact, foreign, limits
 from .context import Context
+from .errors import blaming, unknown
+from .formats import Importer
+from .frozen import Frozen
+
+OWN_FORMATS = (
+    Importer("graph", lambda source: isinstance(source, Graph), lambda graph, _: graph.copy()),
+    Importer("frozen", lambda source: isinstance(source, Frozen), lambda f, c: f.thaw(c.ops)),
+    Importer("artifact", artifact.is_artifact, artifact.read),
+)
 
 
 def import_graph(source: Any, context: Context) -> Graph:
-    if isinstance(source, Graph):
-        return source.copy()
-    if isinstance(source, str | os.PathLike):
-        source = Path(source)
-        if not source.exists():
-            raise MlcError(f"{source} does not exist")
-    for importer in context.registry.importers.values():
-        if importer.accepts(source):
-            context.progress(f"importing ({importer.name})")
-            return importer.load(source, context)
-    raise MlcError(f"{source} is in no format that mlc reads")
+    source = as_source(source)
+    importer = find_importer(source, context)
+    context.progress(f"importing ({importer.name})")
+    with blaming(f"importer {importer.name} cannot read {title(source)}"):
+        graph = importer.load(source, context)
+        if not isinstance(graph, Graph):
+            raise TypeError(f"it returned {type(graph).__name__}, not a Graph")
+    limits.check_structure(graph)
+    return graph
+
+
+def as_source(source: Any) -> Any:
+    return Path(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else source
+
+
+def title(source: Any) -> str:
+    return str(source) if isinstance(source, Path) else "the model"
+
+
+def find_importer(source: Any, context: Context) -> Importer:
+    try:
+        if isinstance(source, Path):
+            _check_readable(source)
+        for importer in (*OWN_FORMATS, *context.registry.importers.values()):
+            with blaming(f"importer {importer.name} cannot judge {title(source)}"):
+                if importer.accepts(source):
+                    return importer
+        known = f"importers: {', '.join(context.registry.importers)}"
+        if not isinstance(source, Path):
+            raise MlcError(f"mlc cannot import an object of type {type(source).__name__} ({known})")
+        unread = f"is damaged, or in no format that mlc reads ({known})"
+        raise MlcError(f"{source} {foreign.describe(source) or unread}")
+    except (OSError, ValueError) as error:
+        raise MlcError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from error
+
+
+def _check_readable(path: Path) -> None:
+    if not path.exists():
+        raise MlcError(f"{path} {foreign.describe(path)}")
+    if path.is_file():
+        path.open("rb").close()
+    elif not path.is_dir():  # reading a pipe or a device might never end
+        raise MlcError(f"{path} is neither a file nor a folder")
 
 
 def select_outputs(graph: Graph, names: tuple[str, ...]) -> None:
     """Make the graph compute these tensors instead of its own outputs."""
-    values = {value.name: value for value in graph.values()} | graph.outputs
-    if missing := [name for name in names if name not in values]:
-        raise MlcError(f"the model has no tensor named {missing[0]!r}")
-    graph.set_outputs({name: values[name] for name in names})
+    values = {value.name: value for value in graph.values() if value.name} | graph.outputs
+    chosen = {}
+    for name in names:
+        if (value := values.get(name) or values.get(f"{name}:0")) is None:
+            raise unknown("tensor", name, values)
+        chosen[name] = value
+    graph.set_outputs(chosen)
     graph.prune()
 
 

@@ -2,47 +2,184 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import os
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlc_ir import Array, Graph, Type
+from mlc_ir import Graph, MlcError, Type, specialize
 
-from .context import Context
-from .loading import refuse_opaque, select_outputs
-from .passes import PORTABLE
+from . import artifact
+from .context import Context, Remark
+from .feeds import check_feed, check_shapes
+from .formats import ShapesNeeded
+from .loading import as_source
+from .locking import compiling
 from .plan import Plan
+from .program import Program
+from .progress import log
+
+# The plans that a model keeps. The latest stays whatever its size.
+MAX_PLANS = 16
+MAX_PLAN_BYTES = 1 << 30  # of working memory
 
 
 class Model:
-    """Made by `mlc.compile`. It keeps no state between runs."""
+    """Made by `mlc.compile`. It keeps no state between runs, and calls may overlap."""
 
-    def __init__(self, graph: Graph, context: Context) -> None:
-        self._context, self._graph = context, graph
-        if context.options.outputs is not None:
-            select_outputs(graph, context.options.outputs)
-        context.run_stages(graph, PORTABLE)
-        refuse_opaque(graph, "the model")
-        self.inputs = {value.name: value.type for value in graph.inputs}
-        self.outputs = {name: value.type for name, value in graph.outputs.items()}
-        self._plans: dict[Any, Plan] = {}
-        if shapes := context.options.input_shapes:
-            self._plan({name: Type(self.inputs[name].dtype, shapes[name]) for name in shapes})
+    def __init__(self, source: Any, context: Context) -> None:
+        self._source, self._context = as_source(source), context
+        if artifact.is_artifact(self._source):
+            self._context = context.fork(**artifact.stored_options(self._source, context.options))
+        self._loaded: Program | None = None
+        self._plans: OrderedDict[Any, Plan] = OrderedDict()  # the most recently used comes last
+        self._types: dict[str, Type] = {}  # what the latest plan was made for
+        # That plan, with the name, dtype and shape of each input, and the outputs' names.
+        self._latest: tuple[Plan, list[Any], list[str]] | None = None
+        with contextlib.suppress(ShapesNeeded):
+            types = self._types_for(self._context.options.input_shapes)
+            if all(type.is_static for type in types.values()):
+                self._plan(types)
 
-    def _plan(self, types: Mapping[str, Type]) -> Plan:
-        graph, key = self._graph, tuple(types.get(name) for name in self.inputs)
-        if key not in self._plans:
-            inputs = [types.get(n) or Graph().constant(graph.defaults[n]) for n in self.inputs]
-            self._plans[key] = Plan(graph, inputs, self._context.fork())
-        return self._plans[key]
+    @property
+    def inputs(self) -> dict[str, Type]:
+        """The type of every input, by name. Those in `defaults` need not be fed."""
+        return dict(self._program().inputs)
 
-    def plan(self, feed: Mapping[str, Any]) -> Plan:
-        """The plan that runs these inputs."""
-        return self._plan({name: Type.of(data) for name, data in feed.items()})
+    @property
+    def defaults(self) -> frozenset[str]:
+        """The names of the inputs that have a value of their own until a caller feeds them."""
+        return frozenset(self._program().defaults)
 
-    def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+    @property
+    def outputs(self) -> dict[str, Type]:
+        return dict(self._program().outputs)
+
+    @property
+    def remarks(self) -> list[Remark]:
+        """Those of the portable passes. A plan has those of the later ones."""
+        return list(self._program().remarks)
+
+    @property
+    def backend(self) -> str:
+        return self._context.backend.name
+
+    def graph(self, portable: bool = False) -> Graph:
+        """A copy of the IR as imported, or as it is after the portable passes."""
+        with compiling():
+            program = self._program()
+            return (program.portable if portable else program.imported).copy()
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
-        fed = [feed[name] for name in self.inputs if name in feed]
-        arrays = [np.asarray(a, order="C") if isinstance(a, np.ndarray) else a for a in fed]
-        return dict(zip(self.outputs, self.plan(feed).run(arrays), strict=True))
+        # Feeds like the last one skip the full check, which would outlast a small model's run.
+        latest, arrays = self._latest, []
+        if latest and type(feed) is dict and len(feed) == len(latest[1]):
+            for name, dtype, shape in latest[1]:
+                array = feed.get(name)
+                if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
+                    break
+                if not ((flags := array.flags).c_contiguous and flags.aligned):
+                    break
+                arrays.append(array)
+            else:
+                return dict(zip(latest[2], latest[0].run(arrays)))  # noqa: B905
+        plan, arrays = self._prepare(feed)
+        return dict(zip(plan.outputs, plan.run(arrays), strict=True))
+
+    def plan(
+        self,
+        feed: Mapping[str, Any] | None = None,
+        *,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+    ) -> Plan:
+        """The plan that runs a feed, or inputs of these shapes (default: `input_shapes`)."""
+        if feed is not None:
+            return self._prepare(feed)[0]
+        types = self._types_for(shapes or self._context.options.input_shapes)
+        if lacking := [f"{n!r} ({t})" for n, t in types.items() if not t.is_static]:
+            raise MlcError(f"sizes are needed for {', '.join(lacking)}")
+        return self._plan(types)
+
+    def profile(self, feed: Mapping[str, Any]) -> list[float]:
+        """The seconds that each of `plan(feed).steps` takes in one run."""
+        plan, arrays = self._prepare(feed)
+        times: list[float] = []
+        plan.run(arrays, times)
+        return times
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an artifact for the sizes that were compiled last. `mlc.compile` opens it."""
+        with compiling():
+            program = self._program()
+            types = self._types or self._types_for(self._context.options.input_shapes)
+            shapes = {name: type.shape for name, type in types.items() if type.is_static}
+            context = self._context.fork(input_shapes=shapes)
+            artifact.write(
+                Path(path), program.imported, context, lambda file: self._export(types, file)
+            )
+
+    def _export(self, types: Mapping[str, Type], file: Path) -> None:
+        """Write the NumPy program, if it can be had. An unknown batch is taken as 1."""
+        program, exporters = self._program(), self._context.registry.exporters.values()
+        sized = {
+            name: Type(t.dtype, (1, *t.shape[1:]), t.container)
+            if t.shape and not isinstance(t.shape[0], int)
+            else t
+            for name, t in types.items()
+        }
+        for exporter in [each for each in exporters if file.suffix in each.suffixes][:1]:
+            try:
+                graph = specialize(program.portable, program.bound(sized))
+                exporter.save(graph, file, self._context.fork())
+            except MlcError as error:
+                log.warning("the artifact has no %s: %s", file.name, error)
+                for partial in file.parent.iterdir():
+                    partial.unlink()
+
+    def _program(self, shapes: Mapping[str, Any] | None = None) -> Program:
+        """Imported at once, unless the importer has to wait for the shapes of the first run."""
+        if self._loaded is None:
+            with compiling():
+                if self._loaded is None:
+                    context = self._context.fork(**({"input_shapes": shapes} if shapes else {}))
+                    self._loaded, self._source = Program(self._source, context), None
+        return self._loaded
+
+    def _types_for(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Type]:
+        """The types of the inputs that must be fed, or that have a shape given."""
+        program = self._program(shapes)
+        given = check_shapes(shapes, program.inputs)
+        wanted = [name for name in program.inputs if name in given or name not in program.defaults]
+        return {name: given.get(name, program.inputs[name]) for name in wanted}
+
+    def _prepare(self, feed: Mapping[str, Any]) -> tuple[Plan, list[Any]]:
+        program = self._loaded or self._program({n: np.shape(data) for n, data in feed.items()})
+        data = check_feed(feed, program.inputs, program.defaults)
+        types = {
+            name: declared if (declared := program.inputs[name]).container else Type.of(item)
+            for name, item in data.items()
+        }
+        return self._plan(types), list(data.values())
+
+    def _plan(self, types: dict[str, Type]) -> Plan:
+        key = tuple(types.items())
+        if (plan := self._plans.get(key)) is None:
+            with compiling():
+                plan = self._plans[key] = self._plans.get(key) or self._program().plan(types)
+                self._evict()
+        with contextlib.suppress(KeyError):  # another thread's plan has just pushed it out
+            self._plans.move_to_end(key)
+        expected = [(name, t.dtype, t.is_static and t.shape) for name, t in types.items()]
+        self._types, self._latest = types, (plan, expected, list(plan.outputs))
+        return plan
+
+    def _evict(self) -> None:
+        while len(plans := list(dict.values(self._plans))) > 1:
+            if len(plans) <= MAX_PLANS and sum(plan.memory for plan in plans) <= MAX_PLAN_BYTES:
+                return
+            self._plans.popitem(last=False)

@@ -12,8 +12,10 @@ import numpy as np
 
 from mlc_ir import Graph, Node, Subgraph, Type, Value, boundary, interpret, run_node, specialize
 
+from . import limits
 from .backend import Executable, Step
 from .context import Context
+from .feeds import contiguous
 
 MAX_BODY_PLANS = 8  # a loop whose sizes keep changing is interpreted after this many
 
@@ -31,7 +33,7 @@ class _Body:
             if len(self.plans) >= MAX_BODY_PLANS or any(type.container for type in types):
                 return interpret(self.graph, inputs)
             self.plans[types] = Plan(self.graph, types, self.context.fork())
-        return self.plans[types].run([_contiguous(data) for data in inputs])
+        return self.plans[types].run([contiguous(data) for data in inputs])
 
 
 class _Interpreted(Executable):
@@ -67,7 +69,7 @@ class _Segment:
     def read(self, table: list[Any]) -> list[Any]:
         if isinstance(self.executable, _Interpreted):
             return [table[slot] for slot in self.inputs]
-        return [_contiguous(table[slot]) for slot in self.inputs]
+        return [contiguous(table[slot]) for slot in self.inputs]
 
 
 class Plan:
@@ -75,9 +77,10 @@ class Plan:
 
     def __init__(self, graph: Graph, inputs: Sequence[Value | Type], context: Context) -> None:
         graph = specialize(graph, inputs)
+        limits.check_tensors(graph)
         context.lower(graph)
         self.remarks = context.remarks
-        self.output_types = {name: value.type for name, value in graph.outputs.items()}
+        self.outputs = {name: value.type for name, value in graph.outputs.items()}
         slots: dict[Value | None, int] = {value: i for i, value in enumerate(graph.inputs)}
 
         def place(values: Sequence[Value | None]) -> list[int]:
@@ -101,6 +104,7 @@ class Plan:
         whole = (list(range(len(graph.inputs))), self._results)
         is_whole = len(self._segments) == 1 and [(s.inputs, s.outputs) for s in compiled] == [whole]
         self._whole = compiled[0].executable if is_whole else None
+        limits.check_bytes(self.memory, "the working memory of one run")
 
     @property
     def steps(self) -> list[Step]:
@@ -150,10 +154,6 @@ def _partition(
         context.progress(f"generating code for {len(nodes)} nodes")
         segments.append((context.backend.compile(part, context), reads, writes))
     return segments
-
-
-def _contiguous(array: Any) -> Any:
-    return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
 
 
 def _copy(data: Any) -> Any:

@@ -1,0 +1,215 @@
+"""Reads and writes artifacts, whose format docs/artifacts.md describes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlc_ir import Array, Graph, MlcError, Type, from_text
+
+from . import atomic
+from .buffers import ALIGNMENT
+from .fingerprints import checksum, checksum_file
+from .context import Context, Options
+from .feeds import as_shapes
+from .frozen import Frozen
+from .fingerprints import built_in
+
+FORMAT, VERSION = "mlc artifact", 1
+MANIFEST, GRAPH, WEIGHTS, PROGRAM = "manifest.json", "graph.mlcir", "weights.bin", "model.py"
+
+
+def _names(items: Any) -> tuple[str, ...]:
+    return tuple(map(str.__str__, items))
+
+
+# The options that an artifact remembers, and how each is read.
+OPTIONS: dict[str, Callable[[Any], Any]] = {
+    "backend": str.__str__,
+    "input_shapes": as_shapes,
+    "outputs": _names,
+    "exact": bool,
+    "skip_passes": _names,
+}
+
+
+def is_artifact(source: Any) -> bool:
+    """Whether this is, or was before some damage, an artifact."""
+    if not isinstance(source, Path) or not source.is_dir():
+        return False
+    present = [name for name in (MANIFEST, GRAPH, WEIGHTS) if (source / name).is_file()]
+    return (GRAPH in present and len(present) > 1) or _has_manifest(source)
+
+
+def _has_manifest(path: Path) -> bool:
+    if not (path / MANIFEST).is_file():
+        return False
+    with (path / MANIFEST).open("rb") as file:
+        return f'"{FORMAT}"'.encode() in file.read(256)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MlcError(f"cannot read the artifact {path}: {error}") from error
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        cause = error if type(error) is ValueError else f"{MANIFEST} is malformed ({error})"
+        raise MlcError(f"the artifact {path} is damaged: {cause}") from error
+
+
+def _manifest(path: Path) -> dict[str, Any]:
+    if not (path / MANIFEST).is_file():
+        raise ValueError(f"{MANIFEST} is missing")
+    manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
+    if (version := manifest["version"]) != VERSION:
+        advice = ": it is newer, so upgrade mlc" if version > VERSION else ""
+        raise MlcError(f"{path} has format version {version}; this mlc reads {VERSION}{advice}")
+    if manifest["checksum"] != _checksum_of(manifest):
+        raise ValueError(f"{MANIFEST} does not match its checksum")
+    return manifest
+
+
+def _checksum_of(manifest: Mapping[str, Any]) -> str:
+    rest = {key: item for key, item in manifest.items() if key != "checksum"}
+    return checksum(json.dumps(rest, sort_keys=True).encode())
+
+
+def stored_options(path: Path, given: Options) -> dict[str, Any]:
+    """What the artifact remembers of the options that the caller left alone."""
+    with _reading(path):
+        stored, unset = _manifest(path)["options"], Options()
+        return {
+            key: parse(stored[key])
+            for key, parse in OPTIONS.items()
+            if key in stored and getattr(given, key) == getattr(unset, key)
+        }
+
+
+def check(path: Path, context: Context) -> dict[str, Any]:
+    """The manifest, once every file is found whole and every plugin that it needs is there."""
+    with _reading(path):
+        manifest = _manifest(path)
+        for name in dict.fromkeys([GRAPH, WEIGHTS, *manifest["files"]]):
+            _check_file(path, name, manifest["files"][name])
+        offers = _offers(context)
+        for plugin, needs in manifest["plugins"].items():
+            for kind, name in ((k, n) for k, names in needs.items() for n in names):
+                if name not in offers[kind]:
+                    raise MlcError(
+                        f"{path} needs the plugin {plugin!r} ({kind}: {name}): "
+                        "install it, or give it with --plugin or plugins=[...]"
+                    )
+        return manifest
+
+
+def _check_file(folder: Path, name: str, expected: Mapping[str, Any]) -> None:
+    path = folder / name
+    if Path(name).is_absolute() or ".." in Path(name).parts or not path.is_file():
+        raise ValueError(f"{name} is missing")
+    if (size := path.stat().st_size) != expected["bytes"]:
+        state = "is truncated to" if size < expected["bytes"] else "has"
+        raise ValueError(f"{name} {state} {size} bytes, instead of {expected['bytes']}")
+    if checksum_file(path) != expected["checksum"]:
+        raise ValueError(f"{name} does not match its checksum")
+
+
+def _offers(context: Context) -> dict[str, Any]:
+    passes = [each.name for each in context.registry.passes if each.default]
+    return {"ops": context.ops, "passes": passes}
+
+
+def read(path: Path, context: Context) -> Graph:
+    offsets = check(path, context).get("offsets")
+    with _reading(path):
+        # Read, not mapped: a file that is overwritten later must not change a running model.
+        weights = np.fromfile(path / WEIGHTS, np.uint8)
+
+        def fetch(number: int, type: Type) -> Array:
+            return np.ndarray(type.shape, type.dtype, weights, offsets[number])  # type: ignore[arg-type,index]
+
+        try:
+            return from_text((path / GRAPH).read_text("utf-8"), context.ops, fetch)
+        except MlcError as error:
+            raise MlcError(f"{path / GRAPH}: {error}") from error
+
+
+def write(path: Path, graph: Graph, context: Context, export: Callable[[Path], None]) -> None:
+    """`export` writes the NumPy program, and whatever files that needs beside it."""
+    try:
+        target = path.resolve()
+        is_empty = target.is_dir() and not any(target.iterdir())
+        if target.exists() and not is_empty and not _has_manifest(target):
+            raise MlcError(f"{path} exists and is not an artifact, so mlc leaves it alone")
+        with atomic.new_folder(target) as folder:
+            export(folder / PROGRAM)
+            offsets = _write_graph(folder, Frozen.of(graph))
+            _write_manifest(folder, offsets, graph, context)
+            _keep_strays(target, folder)
+    except OSError as error:
+        raise MlcError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _write_graph(folder: Path, graph: Frozen) -> list[int]:
+    (folder / GRAPH).write_text(graph.text, "utf-8")
+    offsets = []
+    with (folder / WEIGHTS).open("wb") as file:
+        for array in graph.arrays:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            offsets.append(file.tell())
+            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return offsets
+
+
+def _write_manifest(folder: Path, offsets: list[int], graph: Graph, context: Context) -> None:
+    options, unset = vars(context.options), vars(Options())
+    files = sorted(file for file in folder.rglob("*") if file.is_file() and file.name != PROGRAM)
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "options": {key: options[key] for key in OPTIONS if options[key] != unset[key]},
+        "plugins": _needed_plugins(graph, context),
+        "files": {
+            str(file.relative_to(folder)): {
+                "bytes": file.stat().st_size,
+                "checksum": checksum_file(file),
+            }
+            for file in files
+        },
+        "offsets": offsets,
+    }
+    manifest["checksum"] = _checksum_of(manifest)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _needed_plugins(graph: Graph, context: Context) -> dict[str, dict[str, list[str]]]:
+    """Whatever is not built in, and defines one of the graph's ops or a pass that may edit it."""
+    registry, skipped = context.registry, context.options.skip_passes
+    ops = {node.op.name for node in itertools.chain(*graph.graphs())} & context.ops.keys()
+    editing = [each for each in registry.passes if each.default and each.stage != "analyse"]
+    used = {"ops": sorted(ops), "passes": [p.name for p in editing if p.name not in skipped]}
+    needs: dict[str, dict[str, list[str]]] = {}
+    for kind, names in used.items():
+        for name in names:
+            if (plugin := registry.owner(f"mlc_{kind}", name)) not in built_in():
+                needs.setdefault(Path(plugin).name, {}).setdefault(kind, []).append(name)
+    return needs
+
+
+def _keep_strays(old: Path, new: Path) -> None:
+    """What a user has put into an artifact's folder outlives the artifact."""
+    ours = {MANIFEST, PROGRAM, "__pycache__"}
+    with contextlib.suppress(MlcError), _reading(old):
+        ours |= {Path(name).parts[0] for name in _manifest(old)["files"]}
+    for stray in old.glob("*"):
+        if stray.name not in ours and not (new / stray.name).exists():
+            copy = shutil.copytree if stray.is_dir() else shutil.copy2
+            copy(stray, new / stray.name)

@@ -1,0 +1,29 @@
+"""A graph as plain data, which can be stored, hashed and pickled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mlc_ir import Array, Graph, Op, from_text, to_text
+
+
+@dataclass(frozen=True)
+class Frozen:
+    text: str
+    arrays: list[Array]  # by the numbers that the text gives them
+
+    @staticmethod
+    def of(graph: Graph) -> Frozen:
+        arrays: list[Array] = []
+        numbers: dict[int, int] = {}
+
+        def store(array: Array) -> int:
+            if numbers.setdefault(id(array), len(arrays)) == len(arrays):
+                arrays.append(array)
+            return numbers[id(array)]
+
+        return Frozen(to_text(graph, store=store), arrays)
+
+    def thaw(self, ops: Mapping[str, Op]) -> Graph:
+        return from_text(self.text, ops, lambda number, type: self.arrays[number])
