@@ -16,11 +16,10 @@ from mlc_ir import Array, Graph, MlcError, Type, from_text
 
 from . import atomic
 from .buffers import ALIGNMENT
-from .fingerprints import checksum, checksum_file
 from .context import Context, Options
 from .feeds import as_shapes
+from .fingerprints import built_in, checksum, checksum_file
 from .frozen import Frozen
-from .fingerprints import built_in
 
 FORMAT, VERSION = "mlc artifact", 1
 MANIFEST, GRAPH, WEIGHTS, PROGRAM = "manifest.json", "graph.mlcir", "weights.bin", "model.py"

@@ -60,6 +60,11 @@ class Model:
         return dict(self._program().outputs)
 
     @property
+    def input_shapes(self) -> dict[str, Any]:
+        """The sizes that were compiled last, or else those that are known."""
+        return {name: type.shape for name, type in self._latest_types().items() if type.is_static}
+
+    @property
     def remarks(self) -> list[Remark]:
         """Those of the portable passes. A plan has those of the later ones."""
         return list(self._program().remarks)
@@ -115,22 +120,17 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an artifact for the sizes that were compiled last. `mlc.compile` opens it."""
         with compiling():
-            program = self._program()
-            types = self._types or self._types_for(self._context.options.input_shapes)
-            shapes = {name: type.shape for name, type in types.items() if type.is_static}
-            context = self._context.fork(input_shapes=shapes)
-            artifact.write(
-                Path(path), program.imported, context, lambda file: self._export(types, file)
-            )
+            context = self._context.fork(input_shapes=self.input_shapes)
+            artifact.write(Path(path), self._program().imported, context, self._export)
 
-    def _export(self, types: Mapping[str, Type], file: Path) -> None:
+    def _export(self, file: Path) -> None:
         """Write the NumPy program, if it can be had. An unknown batch is taken as 1."""
         program, exporters = self._program(), self._context.registry.exporters.values()
         sized = {
             name: Type(t.dtype, (1, *t.shape[1:]), t.container)
             if t.shape and not isinstance(t.shape[0], int)
             else t
-            for name, t in types.items()
+            for name, t in self._latest_types().items()
         }
         for exporter in [each for each in exporters if file.suffix in each.suffixes][:1]:
             try:
@@ -149,6 +149,9 @@ class Model:
                     context = self._context.fork(**({"input_shapes": shapes} if shapes else {}))
                     self._loaded, self._source = Program(self._source, context), None
         return self._loaded
+
+    def _latest_types(self) -> dict[str, Type]:
+        return self._types or self._types_for(self._context.options.input_shapes)
 
     def _types_for(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Type]:
         """The types of the inputs that must be fed, or that have a shape given."""
