@@ -1,0 +1,1 @@
+"""The benchmarks. docs/benchmarks.md says how to run them."""
