@@ -6,6 +6,7 @@ from .errors import MlcError, NotStatic
 from .graph import Graph, Node, Value, boundary
 from .interpreter import Subgraph, interpret, run_node
 from .op import (
+    ASSOCIATIVE,
     COMMUTATIVE,
     CORE_OPS,
     ELEMENTWISE,
@@ -24,6 +25,7 @@ from .types import Array, Type, normal_axis
 from .verifier import verify
 
 __all__ = [
+    "ASSOCIATIVE",
     "COMMUTATIVE",
     "CORE_OPS",
     "ELEMENTWISE",

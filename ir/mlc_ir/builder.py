@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import MlcError, NotStatic
+from .errors import MlcError, NodeError, NotStatic
 from .graph import Graph, Node, Value
 from .op import ELEMENTWISE, IMPURE, INLINE, Op
 from .types import Type, broadcast_shapes
@@ -57,12 +57,15 @@ class Builder:
     ) -> list[Value]:
         """Add a node and return all its results. `types` stands in for the op's type rule."""
         op = self.lookup(op) if isinstance(op, str) else op
-        values = self._values(inputs, op)
-        attrs = op.bind(len(values), attrs or {})
+        inputs = list(inputs)
+        while len(inputs) > op.arity[0] and inputs[-1] is None:
+            inputs.pop()
+        attrs = op.bind(len(inputs), attrs or {})
+        self.graph.cursor = self
         try:
-            return self._emit(op, values, attrs, types)
+            return self._emit(op, self._values(inputs, op), attrs, types)
         except (MlcError, *BAD_OPERANDS) as error:
-            raise blame(error, op, self.name or next(iter(self.sources), "")) from error
+            raise self._blame(error, op) from error
 
     def _emit(
         self, op: Op, values: list[Any], attrs: dict[str, Any], types: Sequence[Type] | None
@@ -76,11 +79,8 @@ class Builder:
         node = Node(op, values, attrs, self.name, self.sources)
         return list(self.graph.insert(node, types, self.before).outputs)
 
-    def _values(self, inputs: Sequence[Any], op: Op) -> list[Value | None]:
+    def _values(self, inputs: list[Any], op: Op) -> list[Value | None]:
         """Wrap arrays and numbers. A Python number takes the dtype of the tensors beside it."""
-        inputs = list(inputs)
-        while len(inputs) > op.arity[0] and inputs[-1] is None:
-            inputs.pop()
         if all(item is None or isinstance(item, Value) for item in inputs):
             return inputs
         typed = (x.type if isinstance(x, Value) else x for x in inputs)
@@ -102,9 +102,11 @@ class Builder:
     def _folded(
         self, op: Op, values: list[Any], attrs: dict[str, Any], types: Sequence[Type]
     ) -> list[Value] | None:
+        if any(v is not None and v.const is None for v in values):
+            return None
         from .interpreter import evaluate
 
-        if IMPURE in op.traits or any(v is not None and v.const is None for v in values):
+        if IMPURE in op.traits or not (op.evaluate or op.decompose):
             return None
         if any(t.container for t in types) or any(isinstance(a, Graph) for a in attrs.values()):
             return None
@@ -112,6 +114,7 @@ class Builder:
         if any(t.dtype is not None and t.nbytes > limit * t.dtype.itemsize for t in types):
             return None
         arrays = evaluate(op, [v and v.const for v in values], attrs, self.graph.ops)
+        check_results(arrays, types)
         return [self.graph.constant(array) for array in arrays]
 
     def expand(
@@ -124,6 +127,11 @@ class Builder:
             return as_list(op.decompose(self, *inputs, **attrs))
         except NotStatic:
             return None
+        except (MlcError, *BAD_OPERANDS) as error:
+            raise self._blame(error, op) from error
+
+    def _blame(self, error: Exception, op: Op) -> MlcError:
+        return blame(error, op, self.name or next(iter(self.sources), ""))
 
     def inline(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Add another graph's nodes, typed afresh for these inputs, and return its outputs."""
@@ -138,7 +146,7 @@ class Builder:
             results = self.emit(node.op, operands, node.attrs, kept)
             for old, new in zip(node.outputs, results, strict=True):
                 twins[old] = new
-                if new not in given:
+                if new not in given and (new.producer or new.const is not None):
                     new.name = new.name or old.name
         self.name, self.sources = outer
         return [self.graph.twin(value, twins) for value in graph.outputs.values()]
@@ -156,12 +164,13 @@ def as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
 
 
-class NodeError(MlcError):
-    """A node's operands or attributes make no sense."""
-
-    def __init__(self, message: str, reason: str = "") -> None:
-        super().__init__(message)
-        self.reason = reason
+def check_results(results: Sequence[Any], types: Sequence[Type]) -> None:
+    """Generated code trusts the types, so an op's NumPy meaning must keep to its type rule."""
+    if len(results) != len(types):
+        raise MlcError(f"it gave {len(results)} results, but its type rule says {len(types)}")
+    for data, type in zip(results, types, strict=True):
+        if not type.container and not type.admits(Type.of(data)):
+            raise MlcError(f"it gave {Type.of(data)}, but its type rule says {type}")
 
 
 def blame(error: Exception, op: Op, name: str) -> MlcError:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .errors import NotStatic
+from .errors import MlcError, NotStatic
 from .op import CORE_OPS, IMPURE, Op
 from .types import Array, Shape, Type
 
@@ -71,7 +71,7 @@ class Value:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        if not all(isinstance(dim, int) for dim in self.dims):
+        if not {int}.issuperset(map(type, self.dims)):
             raise NotStatic
         return self.dims  # type: ignore[return-value]
 
@@ -161,7 +161,7 @@ class Graph:
         self.outputs: dict[str, Value] = {}
         self.defaults: dict[str, Array] = {}  # for inputs that a caller need not feed
         self.attrs: dict[str, Any] = {}  # what an importer keeps for its exporter
-        self.cursor: Builder | None = None  # the newest builder, which `a + b` goes through
+        self.cursor: Builder | None = None  # the builder last used, which `a + b` goes through
         self._added: list[Node] | None = None
         self._first: Node | None = None
         self._last: Node | None = None
@@ -201,11 +201,14 @@ class Graph:
     @contextmanager
     def recording(self) -> Iterator[list[Node]]:
         """Collects the nodes that are inserted meanwhile."""
-        self._added = []
+        added: list[Node] = []
+        outer, self._added = self._added, added
         try:
-            yield self._added
+            yield added
         finally:
-            self._added = None
+            self._added = outer
+            if outer is not None:
+                outer += added
 
     def add_input(self, name: str, type: Type) -> Value:
         self.inputs.append(Value(self, type, name))
@@ -213,6 +216,8 @@ class Graph:
 
     def constant(self, data: Any, name: str = "") -> Value:
         array = np.asarray(data)
+        if array.dtype.kind in "SU" or not array.dtype.isnative:
+            array = array.astype(object if array.dtype.kind in "SU" else array.dtype.name)
         if array.flags.writeable:
             array = array.view()
             array.flags.writeable = False
@@ -237,6 +242,8 @@ class Graph:
             self.set_output(str(key), value)
 
     def insert(self, node: Node, types: Iterable[Type], before: Node | None = None) -> Node:
+        if before and before.graph is not self:
+            raise MlcError(f"cannot insert before {before!r}, which is not in the graph")
         node.graph, node._next = self, before
         node._prev = before._prev if before else self._last
         self._link(node._prev, node)
@@ -262,6 +269,8 @@ class Graph:
             self._last = left
 
     def remove(self, node: Node) -> None:
+        if node.graph is not self:
+            raise MlcError(f"cannot remove {node!r}, which is not in the graph")
         self._link(node._prev, node._next)
         node.graph = node._prev = node._next = None
         for index, operand in enumerate(node.inputs):
@@ -276,7 +285,7 @@ class Graph:
 
     def replace_uses(self, old: Value, new: Value) -> None:
         """Make every reader of `old` read `new`, which takes its name if it has none."""
-        if new not in self.inputs:
+        if new.producer or new.const is not None:
             new.name = new.name or old.name
         for node, where in list(old.uses):
             if node is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .builder import BAD_OPERANDS, Builder, as_list, blame, infer_types
+from .builder import BAD_OPERANDS, Builder, as_list, blame, check_results, infer_types
 from .errors import MlcError
 from .graph import Graph, Node, Value
 from .op import Op
@@ -54,9 +54,24 @@ def run_node(
     try:
         if not all(value.type.is_static for value in node.operands):
             _check_sizes(node, operands, ops)
-        return evaluate(node.op, operands, attrs, ops)
+        results = evaluate(node.op, operands, attrs, ops)
+        pairs = zip(node.outputs, results, strict=True)
+        if not all(map(_is_as_typed, pairs)) and all(
+            map(_is_as_typed, zip(node.inputs, operands, strict=True))
+        ):
+            check_results(results, [value.type for value in node.outputs])
+        return results
     except (MlcError, *BAD_OPERANDS) as error:
         raise blame(error, node.op, node.label) from error
+
+
+def _is_as_typed(pair: tuple[Value | None, Any]) -> bool:
+    """Data need not be: a loop's body is typed for its first step alone."""
+    value, data = pair
+    if value is None or not isinstance(data, np.ndarray):
+        return True
+    type = value.type
+    return (data.shape == type.shape and data.dtype == type.dtype) or type.admits(Type.of(data))
 
 
 def _check_sizes(node: Node, operands: Sequence[Any], ops: Mapping[str, Op]) -> None:

@@ -13,10 +13,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .errors import MlcError
 
 ELEMENTWISE = "elementwise"  # each result element needs one element of each broadcast operand
 COMMUTATIVE = "commutative"
+ASSOCIATIVE = "associative"  # up to rounding, so a pattern matches any grouping of a chain
 VIEW = "view"  # only rearranges its first input, so it need not copy
 INLINE = "inline"  # a composite that is decomposed as soon as sizes and constants allow
 IMPURE = "impure"  # random, or run for its effect: never folded, merged or dropped
@@ -43,6 +46,8 @@ class Op:
             fewest, most = self.arity
             wanted = fewest if fewest == most else f"{fewest} to {most}"
             raise MlcError(f"{self.name} takes {wanted} inputs, not {count}")
+        if not attrs and not self.attrs:
+            return {}
         if unknown := attrs.keys() - self.attrs.keys():
             known = ", ".join(self.attrs) or "none"
             raise MlcError(f"{self.name} has no attribute {min(unknown)!r} (it has: {known})")
@@ -58,8 +63,9 @@ class Op:
 def _frozen(attr: Any) -> Any:
     if isinstance(attr, list | tuple | range):
         return tuple(map(_frozen, attr))
-    is_numpy_scalar = getattr(attr, "ndim", None) == 0 and not hasattr(attr, "__setitem__")
-    return attr.item() if is_numpy_scalar and hasattr(attr, "item") else attr
+    if isinstance(attr, type) and issubclass(attr, np.generic | bool):
+        return np.dtype(attr)
+    return attr.item() if isinstance(attr, np.generic) else attr
 
 
 def _define(function: Function, skip: int, traits: tuple[str, ...], **fields: Any) -> Op:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ TOKEN = re.compile(
 )
 NUMBER = re.compile(r"-?(\d|inf$|nan$)")
 WORDS = {"true": True, "false": False, "none": None}
+ELEMENTS: dict[str, Any] = {"b": bool, "i": int, "u": int, "O": str | bytes}  # by dtype kind
 MAX_NESTING = 64
 
 
@@ -120,7 +122,13 @@ class _Parser:
 
     def output(self, graph: Graph, scope: dict[str, Value]) -> None:
         value = self.value(scope)
-        name = self.string() if self.accept("as") else value.name or str(len(graph.outputs))
+        name = (
+            str(len(graph.outputs)) if value.name in graph.outputs or not value.name else value.name
+        )
+        if self.accept("as"):
+            name = self.string()
+        if name in graph.outputs:
+            raise MlcError(f"two outputs are named {name!r}")
         graph.set_output(name, value)
 
     def value(self, scope: dict[str, Value]) -> Value:
@@ -156,6 +164,8 @@ class _Parser:
             else:
                 key = self.take()
                 self.expect("=")
+                if key in attrs:
+                    raise MlcError(f"the attribute {key} is given twice")
                 attrs[key] = self.attr()
 
         self.enclosed("()", argument)
@@ -194,7 +204,7 @@ class _Parser:
         if not type.is_static:
             raise MlcError(f"a constant cannot have the type {type}")
         if self.accept("..."):
-            raise MlcError("this constant was left out when the text was printed")
+            raise MlcError("this constant was left out of a printout: write the file with -o")
         if self.accept("stored"):
             if self.fetch is None:
                 raise MlcError("this constant is stored in an artifact: open the artifact")
@@ -202,8 +212,12 @@ class _Parser:
         data = self.attr()
         if isinstance(data, bytes):
             return np.frombuffer(data, type.dtype).reshape(shape)
+        items = data if isinstance(data, tuple) else (data,)
+        wanted = ELEMENTS.get(np.dtype(type.dtype).kind, int | float)
+        if len(items) != math.prod(shape) or not all(isinstance(i, wanted) for i in items):
+            raise MlcError(f"these are not the elements of a constant of type {type}")
         with np.errstate(over="ignore"):
-            return np.array(data, type.dtype).reshape(shape)
+            return np.array(items, type.dtype).reshape(shape)
 
     def attr(self) -> Any:
         self.depth += 1

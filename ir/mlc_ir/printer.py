@@ -12,7 +12,7 @@ import numpy as np
 
 from .errors import MlcError
 from .graph import Graph, Node, Value
-from .types import Array, Type, dtype_name
+from .types import SHORT_NAMES, Array, Type, dtype_name
 
 TEXT_VERSION = 1
 MAX_LISTED = 16  # elements that are written out as numbers
@@ -79,7 +79,9 @@ class _Printer:
             return "\n".join(self.graph(attr))
         if isinstance(attr, tuple | list):
             return f"[{', '.join(map(self.attr, attr))}]"
-        if isinstance(attr, dict):
+        if isinstance(attr, np.generic):
+            return self.attr(attr.item())
+        if isinstance(attr, dict) and all(isinstance(key, str) for key in attr):
             items = (f"{json.dumps(key)}: {self.attr(item)}" for key, item in attr.items())
             return f"{{{', '.join(items)}}}"
         if isinstance(attr, np.ndarray):
@@ -97,16 +99,27 @@ class _Printer:
         raise MlcError(f"an attribute of type {type(attr).__name__} has no text form")
 
     def array(self, array: Array) -> str:
-        type, kind = Type.of(array), array.dtype.kind
-        if kind == "O":
+        type = Type.of(array)
+        if array.dtype.kind == "O":
             return f"{type} {self.attr(array.ravel().tolist())}"
-        if array.size <= MAX_LISTED and kind in "biuf" and array.dtype.isbuiltin == 1:
-            return f"{type} [{', '.join(str(item).lower() for item in array.flat)}]"
-        if self.elide:
+        if array.size <= MAX_LISTED and (numbers := _numbers(array)) is not None:
+            return f"{type} [{', '.join(numbers)}]"
+        if self.elide and array.size > MAX_LISTED:
             return f"{type} ..."
         if self.store:
             return f"{type} stored {self.store(array)}"
         return f"{type} {self.attr(array.tobytes())}"
+
+
+def _numbers(array: Array) -> list[str] | None:
+    """The elements as text, if that reads back to the same bits. A NaN's sign would not."""
+    if array.dtype.kind in "biu":
+        return [str(item).lower() for item in array.flat]
+    if array.dtype.name not in SHORT_NAMES:
+        return None
+    numbers = [str(item) for item in array.flat]
+    again = np.array([float(number) for number in numbers], array.dtype)
+    return numbers if again.tobytes() == array.tobytes() else None
 
 
 def _reference(name: str) -> str:

@@ -4,44 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import numpy as np
-
-from .builder import Builder, as_list
+from .builder import as_list
 from .errors import MlcError, NotStatic
 from .graph import Graph, Node, Value
-from .op import COMMUTATIVE, Function, Op
-from .types import Type
+from .op import Function, Op
+from .patterns import Match, Matcher, trace
 
-MAX_ROUNDS = 32  # rules that still match after this many sweeps are undoing each other
-
-
-@dataclass(frozen=True)
-class _Variable:
-    """Stands in a pattern for an attribute that may have any value."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class _Match:
-    names: dict[str, Any]  # the pattern's parameters -> values and attributes
-    nodes: dict[Node, Node]  # the pattern's nodes -> the graph's
-
-
-class _Tracer(Builder):
-    """Records a pattern. Nothing is typed, and numbers keep their full precision."""
-
-    def const(self, data: Any, dtype: Any = None) -> Value:
-        return self.graph.constant(np.asarray(data))
-
-    def _emit(
-        self, op: Op, values: list[Any], attrs: dict[str, Any], types: Sequence[Type] | None
-    ) -> list[Value]:
-        return list(self.graph.insert(Node(op, values, attrs), [Type()]).outputs)
+MAX_REWRITES_PER_NODE = 32  # on average. Rules that need more are undoing each other
 
 
 class Rule:
@@ -51,53 +22,71 @@ class Rule:
         self, patterns: Sequence[Function], build: Function, when: Function | None, tolerance: float
     ) -> None:
         self.name = build.__name__
-        self._patterns, self._build, self._when = patterns, build, when
-        self._tolerance = tolerance
+        self._patterns, self._tolerance = patterns, tolerance
+        self._build = self._by_name(build, skip=1)
+        self._when = when and self._by_name(when, skip=0)
 
-    def roots(self, graph: Graph) -> list[Node]:
-        """The last node of each pattern, traced with the ops that this graph knows."""
-        return [_trace(pattern, graph) for pattern in self._patterns]
+    def _by_name(self, function: Function, skip: int) -> Function:
+        """The function, made to pick its arguments from what a match has bound."""
+        parameters = list(inspect.signature(function).parameters.values())[skip:]
+        for pattern in self._patterns:
+            bound = list(inspect.signature(pattern).parameters)[1:]
+            for p in parameters:
+                if p.name not in bound and p.default is p.empty:
+                    raise MlcError(f"rule {self.name} asks for {p.name!r}, which a pattern lacks")
+        return lambda names, *first: function(
+            *first, **{p.name: names[p.name] for p in parameters if p.name in names}
+        )
 
     def explain(self, node: Node) -> str:
         """Why the rule does not apply where `node` is the last node; "" if it does."""
         assert node.graph is not None
-        graph = node.graph.copy()
+        graph, matcher = node.graph.copy(), Matcher(self._tolerance)
         twin = graph.nodes[node.graph.nodes.index(node)]
-        reasons: list[tuple[int, str]] = []
-        if any(self.apply(root, twin, reasons) for root in self.roots(graph)):
-            return ""
-        return max(reasons, key=lambda reason: reason[0])[1]
+        roots = self._roots(graph)
+        if all(root.op is not node.op for root in roots):
+            ends = " or ".join(dict.fromkeys(root.op.name for root in roots))
+            return f"the pattern ends in {ends}, but {node.label!r} is {node.op.name}"
+        applies = any(self._apply(root, twin, matcher) is not None for root in roots)
+        return "" if applies else matcher.reason
 
-    def apply(self, root: Node, node: Node, reasons: list[tuple[int, str]]) -> bool:
-        """Rewrite at `node`. Failures go to `reasons`, with how far the match had come."""
-        for match in _Matcher(self._tolerance, reasons).node(root, node, _Match({}, {})):
-            try:
-                reason = self._replace(node, match)
-            except NotStatic:
-                reason = "the rule needs a size or a constant that is not known at this stage"
-            if not reason:
-                return True
-            reasons.append((len(match.nodes) + len(match.names) + 1, reason))
-        return False
+    def _roots(self, graph: Graph) -> list[Node]:
+        return [root for pattern in self._patterns for root in trace(pattern, graph)]
 
-    def _replace(self, node: Node, match: _Match) -> str:
+    def _apply(self, root: Node, node: Node, matcher: Matcher) -> list[Node] | None:
+        """Rewrite at `node`, and return the new nodes. The matcher keeps the reason for a None."""
         graph = node.graph
         assert graph is not None
-        if self._when and not _call(self._when, match.names):
-            return "the pattern matches, but the guard is false"
+        for match in matcher.node(root, node, Match({})):
+            with graph.recording() as added:
+                try:
+                    reason = self._replace(graph, node, match, added)
+                except NotStatic:
+                    reason = "the rule needs a size or a constant that is not known at this stage"
+            graph.prune(added)
+            if not reason:
+                return added
+            matcher.fail(match.plus(), f"the pattern matches, but {reason}")
+        return None
+
+    def _replace(self, graph: Graph, node: Node, match: Match, added: list[Node]) -> str:
+        if self._when and not self._when(match.names):
+            return "the guard is false"
         op = graph.builder(before=node, fold=True)
-        matched = reversed(match.nodes.values())
-        op.sources = tuple({source: None for each in matched for source in each.sources})
-        result = _call(self._build, match.names, op)
+        op.sources = tuple({s: None for each in reversed(match.nodes) for s in each.sources})
+        result = self._build(match.names, op)
         if result is None:
-            return "the pattern matches, but the rule returned None"
+            return "the rule returned None"
         values = as_list(result)
         if not all(isinstance(value, Value) for value in values):
             raise MlcError(f"rule {self.name} returned {result!r}, not a value")
-        old, new = ([value.type for value in each] for each in (node.outputs, values))
-        if len(old) != len(new) or not all(map(Type.admits, old, new)):
-            graph.prune(value.producer for value in values if value.producer)
-            return f"the replacement has type {new[0]}, not {old[0]}"
+        if len(values) != len(node.outputs):
+            return f"the replacement has {len(values)} results, not {len(node.outputs)}"
+        for old, new in zip(node.outputs, values, strict=True):
+            # Skipping nodes may skip a broadcast, which only the very same type rules out.
+            fits = old.type.admits(new.type) if new.producer in added else old.type == new.type
+            if not fits:
+                return f"the replacement has type {new.type}, not {old.type}"
         graph.replace(node, values)
         return ""
 
@@ -120,130 +109,34 @@ def apply_rules(
     """Apply rules until none matches, in subgraphs too. No rule is applied to its own result."""
     table: dict[Op, list[tuple[Rule, Node]]] = {}
     for each in rules:
-        for root in each.roots(graph):
+        for root in each._roots(graph):
             table.setdefault(root.op, []).append((each, root))
     for subgraph in graph.graphs():
-        made_by: dict[Node, Rule] = {}
-        for _ in range(MAX_ROUNDS):
-            fired = list(_sweep(subgraph, table, made_by))
-            for each, node in fired if applied else ():
-                applied(each, node)  # type: ignore[misc]
-            if not fired:
-                break
-        else:
-            names = ", ".join(sorted({each.name for each, _ in fired}))
-            raise MlcError(f"these rules never settle: {names}")
-        if made_by:
-            subgraph.prune(made_by)
+        budget = MAX_REWRITES_PER_NODE * (len(subgraph.nodes) + 8)
+        history = []
+        for each, node in _rewrites(subgraph, table):
+            history.append(each.name)
+            if len(history) > budget:
+                names = ", ".join(sorted(set(history[-MAX_REWRITES_PER_NODE:])))
+                raise MlcError(f"these rules never settle: {names}")
+            if applied:
+                applied(each, node)
 
 
-def _sweep(
-    graph: Graph, table: dict[Op, list[tuple[Rule, Node]]], made_by: dict[Node, Rule]
-) -> Iterator[tuple[Rule, Node]]:
-    for node in graph:
-        for each, root in table.get(node.op, ()):
-            if made_by.get(node) is each:
-                continue
-            with graph.recording() as added:
-                done = each.apply(root, node, [])
-            made_by.update(dict.fromkeys(added, each))
-            if done:
-                yield each, node
-                break
-
-
-@cache
-def _parameters(function: Function) -> list[inspect.Parameter]:
-    return list(inspect.signature(function).parameters.values())
-
-
-def _call(function: Function, names: dict[str, Any], *first: Any) -> Any:
-    wanted = [p.name for p in _parameters(function)[len(first) :]]
-    return function(*first, **{name: names[name] for name in wanted if name in names})
-
-
-def _trace(pattern: Function, like: Graph) -> Node:
-    graph = Graph(ops=like.ops)
-    graph.cursor = tracer = _Tracer(graph, None, fold=False)
-    names = {
-        p.name: _Variable(p.name) if p.kind is p.KEYWORD_ONLY else graph.add_input(p.name, Type())
-        for p in _parameters(pattern)[1:]
-    }
-    result = pattern(tracer, **names)
-    if not isinstance(result, Value) or result.producer is None:
-        raise MlcError("a pattern must return the result of an op")
-    return result.producer
-
-
-@dataclass
-class _Matcher:
-    """Each method yields every way to extend a match, so commutative ops can backtrack."""
-
-    tolerance: float
-    reasons: list[tuple[int, str]]
-
-    def fail(self, match: _Match, reason: str) -> Iterator[_Match]:
-        self.reasons.append((len(match.nodes) + len(match.names), reason))
-        return iter(())
-
-    def node(self, pattern: Node, node: Node, match: _Match) -> Iterator[_Match]:
-        if pattern.op is not node.op:
-            return self.fail(match, f"{node.label!r} is {node.op.name}, not {pattern.op.name}")
-        if len(pattern.inputs) != len(node.inputs):
-            counts = f"{len(node.inputs)} inputs, not {len(pattern.inputs)}"
-            return self.fail(match, f"{node.label!r} has {counts}")
-        match = _Match(dict(match.names), {**match.nodes, pattern: node})
-        for key, wanted in pattern.attrs.items():
-            found = node.attrs[key]
-            if isinstance(wanted, _Variable):
-                wanted = match.names.setdefault(wanted.name, found)
-            if not self.same(found, wanted):
-                return self.fail(match, f"{node.label!r} has {key}={found!r}, not {wanted!r}")
-        orders = [node.inputs, node.inputs[::-1]][: 1 + (COMMUTATIVE in node.op.traits)]
-        return (m for order in orders for m in self.values(pattern.inputs, order, match))
-
-    def same(self, found: Any, wanted: Any) -> bool:
-        if isinstance(found, float) and isinstance(wanted, int | float):
-            return bool(np.isclose(found, wanted, self.tolerance, 0))
-        if isinstance(found, np.ndarray) or isinstance(wanted, np.ndarray):
-            return np.array_equal(found, wanted)
-        return found is wanted or bool(found == wanted)
-
-    def values(
-        self, patterns: Sequence[Any], found: Sequence[Any], match: _Match
-    ) -> Iterator[_Match]:
-        if not patterns:
-            yield match
-            return
-        for extended in self.value(patterns[0], found[0], match):
-            yield from self.values(patterns[1:], found[1:], extended)
-
-    def value(self, pattern: Value | None, value: Value | None, match: _Match) -> Iterator[_Match]:
-        if pattern is None or value is None:
-            both = pattern is value
-            return iter([match]) if both else self.fail(match, "an optional input differs")
-        if pattern.const is not None:
-            return self.constant(pattern.const, value, match)
-        if pattern.producer is None:
-            if match.names.get(pattern.name, value) is not value:
-                return self.fail(match, f"{pattern.name} would stand for two different values")
-            return iter([_Match({**match.names, pattern.name: value}, match.nodes)])
-        if value.producer is None or value is not value.producer.output:
-            wanted = pattern.producer.op.name
-            return self.fail(match, f"{value.name!r} is not the result of {wanted}")
-        return self.node(pattern.producer, value.producer, match)
-
-    def constant(self, wanted: Any, value: Value, match: _Match) -> Iterator[_Match]:
-        found = value.const
-        if found is None:
-            return self.fail(match, f"{value.name!r} is not a constant, but {wanted} is wanted")
-        fits = found.size == 1 if wanted.ndim == 0 else found.shape == wanted.shape
-        rtol = self.tolerance if found.dtype.kind == "f" else 0
-        if found.dtype == np.float16:
-            rtol = max(rtol, 1e-3)  # the nearest float16 may be this far off
-        if fits and found.dtype.kind in "biuf" and np.allclose(found, wanted, rtol, 0):
-            return iter([match])
-        shown = found.item() if found.size == 1 else value.type
-        return self.fail(
-            _Match({**match.names, "": 0}, match.nodes), f"a constant is {shown}, not {wanted}"
-        )
+def _rewrites(graph: Graph, table: dict[Op, list[Any]]) -> Iterator[tuple[Rule, Node]]:
+    """New nodes are visited at once. A further sweep serves guards that count a value's uses."""
+    made_by: dict[Node, Rule] = {}
+    changed = True
+    while changed:
+        changed, pending = False, graph.nodes[::-1]
+        while pending:
+            node = pending.pop()
+            for each, root in table.get(node.op, ()) if node.graph is graph else ():
+                if made_by.get(node) is each:
+                    continue
+                if (added := each._apply(root, node, Matcher(each._tolerance))) is not None:
+                    made_by.update(dict.fromkeys([*added, node], each))
+                    pending += reversed(added)
+                    changed = True
+                    yield each, node
+                    break

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -26,6 +27,7 @@ SHORT_NAMES = {
 }
 LONG_NAMES = {short: name for name, short in SHORT_NAMES.items()}
 CONTAINERS = ("sequence", "optional", "optional_sequence")
+_DIM_CLASSES = frozenset({int, str, type(None)})
 
 
 def dtype_name(dtype: np.dtype[Any] | None) -> str:
@@ -59,7 +61,10 @@ class Type:
         container: str = "",
     ) -> None:
         object.__setattr__(self, "dtype", None if dtype is None else np.dtype(dtype))
-        object.__setattr__(self, "shape", None if shape is None else tuple(shape))
+        dims = None if shape is None else tuple(shape)
+        if dims and not _DIM_CLASSES.issuperset(map(type, dims)):  # NumPy's integers
+            dims = tuple(d if d is None or isinstance(d, str) else operator.index(d) for d in dims)
+        object.__setattr__(self, "shape", dims)
         object.__setattr__(self, "container", container)
 
     @staticmethod
@@ -76,7 +81,7 @@ class Type:
         """Whether this is a tensor whose dtype and sizes are all known."""
         if self.dtype is None or self.shape is None or self.container:
             return False
-        return all(isinstance(dim, int) for dim in self.shape)
+        return {int}.issuperset(map(type, self.shape))
 
     @property
     def nbytes(self) -> int:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from .attributes import check_attributes
 from .builder import BAD_OPERANDS, blame, infer_types
 from .errors import MlcError
 from .graph import Graph, Node, Value
+from .types import Type
 
 
 def verify(graph: Graph) -> None:
@@ -14,22 +16,33 @@ def verify(graph: Graph) -> None:
 
 
 def _verify_one(graph: Graph) -> None:
-    defined = set(graph.inputs)
+    defined, hints = set(graph.inputs), {}  # type: ignore[var-annotated]
+    for value in graph.inputs:
+        default = graph.defaults.get(value.name)
+        if default is not None and not value.type.admits(Type.of(default)):
+            raise MlcError(f"the default of {value!r} has the type {Type.of(default)}")
     for node in graph:
         try:
             for index, value in enumerate(node.inputs):
                 if value is not None:
                     _check_use(graph, value, (node, index), defined)
+            check_attributes(node, hints)
             _check_types(graph, node)
         except (MlcError, *BAD_OPERANDS) as error:
             raise blame(error, node.op, node.label) from error
         defined.update(node.outputs)
     for name, value in graph.outputs.items():
-        _check_use(graph, value, (None, name), defined)
+        try:
+            _check_use(graph, value, (None, name), defined)
+        except MlcError as error:
+            raise MlcError(f"output {name!r}: {error}") from None
     for value in graph.values():
         for user, where in value.uses:
-            holder = graph.outputs if user is None else dict(enumerate(user.inputs))
-            if holder.get(where) is not value or (user and user.graph is not graph):
+            if user is None:
+                is_live = graph.outputs.get(where) is value
+            else:
+                is_live = user.graph is graph and user.inputs[where : where + 1] == (value,)
+            if not is_live:
                 raise MlcError(f"the use list of {value!r} holds a stale entry")
 
 
@@ -39,13 +52,17 @@ def _check_use(
     if value.graph is not graph:
         raise MlcError(f"{value!r} belongs to another graph")
     if value.const is None and value not in defined:
-        raise MlcError(f"{value!r} is read before it is defined")
+        gone = value.producer is None or value.producer.graph is not graph
+        fault = "nothing defines it" if gone else "it is defined later"
+        raise MlcError(f"{value!r} is read, but {fault}")
     if use not in value.uses:
         raise MlcError(f"a use of {value!r} is missing from its use list")
 
 
 def _check_types(graph: Graph, node: Node) -> None:
     attrs = node.op.bind(len(node.inputs), node.attrs)
+    if missing := attrs.keys() - node.attrs.keys():
+        raise MlcError(f"it lacks the attribute {min(missing)!r}")
     if not (node.op.infer or node.op.decompose):
         return
     types = infer_types(node.op, node.inputs, attrs, graph.ops)
