@@ -1,0 +1,142 @@
+"""The everyday operators that tf2onnx lacks, built from the IR's."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+
+import mlc
+from mlc import Builder, Graph, MlcError, Node, Value
+from mlc_ir import NotStatic, apply_rules
+
+from .tflite_lstm import LSTM_OPS
+
+DOMAIN = "tensorflow"
+
+
+def _erfc(op: Builder, x: Value, **_: Any) -> Value:
+    """1 - erf(x) cancels as x grows, so Laplace's continued fraction takes over."""
+    start, terms = (2, 60) if x.dtype == np.float64 else (1.5, 20)
+    fraction = tail = op.maximum(x, start)
+    for term in range(terms, 0, -1):
+        fraction = tail + (term / 2) / fraction
+    return op.where(x < start, 1 - op.erf(x), op.exp(-(x * x)) / (fraction * math.sqrt(math.pi)))
+
+
+def _zero_where_zero(op: Builder, x: Value, otherwise: Value) -> Value:
+    return op.where(op.equal(x, 0), 0, otherwise)
+
+
+def _diag(op: Builder, x: Value, **_: Any) -> Value:
+    square = op.where(np.eye(x.size, dtype=bool), op.reshape(x, shape=(-1,)), 0)
+    return op.reshape(square, shape=x.shape * 2)
+
+
+def _diag_part(op: Builder, x: Value, **_: Any) -> Value:
+    shape = x.shape[: x.rank // 2]
+    diagonal = op.slice(op.reshape(x, shape=(-1,)), axis=0, step=math.prod(shape) + 1)
+    return op.reshape(diagonal, shape=shape)
+
+
+def _cross(op: Builder, a: Value, b: Value, **_: Any) -> Value:
+    def turned(x: Value, by: int) -> Value:
+        return op.gather(x, np.roll(np.arange(3), -by), axis=-1)
+
+    return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
+
+
+def _norm(op: Builder, x: Value, axes: Value, keep_dims: bool = False, **_: Any) -> Value:
+    return op.sqrt(op.reduce_sum(x * x, axes=axes.array.ravel().tolist(), keepdims=bool(keep_dims)))
+
+
+def _bucketize(op: Builder, x: Value, boundaries: list[float], **_: Any) -> Value:
+    below = op.unsqueeze(op.cast(x, to=np.dtype(np.float64)), axes=(-1,)) < np.array(boundaries)
+    passed = op.cast(op.logical_not(below), to=np.dtype(np.int32))
+    return op.reduce_sum(passed, axes=(-1,), keepdims=False)
+
+
+def _gelu(op: Builder, x: Value, approximate: bool = False, **_: Any) -> Value:
+    return op.gelu(x, approximate="tanh" if approximate else "none")
+
+
+# Each takes a builder, the operands, and the attributes by name.
+BUILDERS: dict[str, Callable[..., Any]] = {
+    "AccumulateNV2": lambda op, *terms, **_: functools.reduce(op.add, terms),
+    "ApproximateEqual": lambda op, x, y, tolerance=1e-5, **_: op.abs(x - y) < tolerance,
+    "Bucketize": _bucketize,
+    "Cross": _cross,
+    "Diag": _diag,
+    "DiagPart": _diag_part,
+    "Erfc": _erfc,
+    "EuclideanNorm": _norm,
+    "Expm1": lambda op, x, **_: op.expm1(x),
+    "Inv": lambda op, x, **_: op.reciprocal(x),
+    "L2Loss": lambda op, x, **_: op.reduce_sum(x * x, keepdims=False) / 2,
+    "Log1p": lambda op, x, **_: op.log1p(x),
+    "Mod": lambda op, x, y, **_: op.fmod(x, y),
+    "MulNoNan": lambda op, x, y, **_: _zero_where_zero(op, y, x * y),
+    "Rank": lambda op, x, **_: op.identity(op.const(x.rank, np.int32)),
+    "Snapshot": lambda op, x, **_: op.identity(x),
+    "TruncateMod": lambda op, x, y, **_: op.fmod(x, y),
+    "Xdivy": lambda op, x, y, **_: _zero_where_zero(op, x, x / y),
+    "Xlog1py": lambda op, x, y, **_: _zero_where_zero(op, x, x * op.log1p(y)),
+    "Xlogy": lambda op, x, y, **_: _zero_where_zero(op, x, x * op.log(y)),
+    "TFL_EMBEDDING_LOOKUP": lambda op, indices, table, **_: op.gather(table, indices),
+    "TFL_GELU": _gelu,
+    "TFL_RELU_0_TO_1": lambda op, x, **_: op.clip(x, 0, 1),
+    "TFL_RELU_N1_TO_1": lambda op, x, **_: op.clip(x, -1, 1),
+    **LSTM_OPS,
+}
+
+
+def _keras_gelu(argument: Callable[[Value], Value]) -> Callable[..., Value]:
+    def pattern(op: Builder, x: Value, *, fields: Any) -> Value:
+        return x * 0.5 * op.opaque(argument(x), kind="Erfc", domain=DOMAIN, fields=fields)
+
+    return pattern
+
+
+@mlc.rule(
+    _keras_gelu(lambda x: -x * math.sqrt(0.5)),
+    _keras_gelu(lambda x: x * -math.sqrt(0.5)),
+    tolerance=2e-6,
+)
+def gelu(op: Builder, x: Value) -> Value:
+    return op.gelu(x)
+
+
+def supply_missing_ops(graph: Graph) -> None:
+    """Replace the opaque nodes that have a builder. The host refuses the rest by name."""
+    apply_rules(graph, [gelu])
+    for node in [node for each in graph.graphs() for node in each]:
+        is_ours = node.op.name == "opaque" and node.attrs["domain"] == DOMAIN
+        if is_ours and node.attrs["kind"] in BUILDERS:
+            _supply(node)
+
+
+def _supply(node: Node) -> None:
+    graph, kind = node.graph, node.attrs["kind"]
+    assert graph is not None
+    attrs = {key: _attribute(data.tobytes()) for key, data in node.attrs["fields"].items()}
+    try:
+        results = BUILDERS[kind](graph.builder(before=node, fold=True), *node.inputs, **attrs)
+    except NotStatic:
+        raise MlcError(f"node {node.label!r} ({kind}) needs fixed sizes and axes") from None
+    except MlcError as error:
+        raise MlcError(
+            f"node {node.label!r} ({kind}): {getattr(error, 'reason', error)}"
+        ) from error
+    # Not `graph.replace`: that would drop the results which a caller may yet ask for by name.
+    for old, new in zip(node.outputs, results if kind in LSTM_OPS else [results], strict=True):
+        graph.replace_uses(old, new)
+    graph.remove(node)
+
+
+def _attribute(data: bytes) -> Any:
+    value = onnx.helper.get_attribute_value(onnx.AttributeProto.FromString(data))
+    return value.decode() if isinstance(value, bytes) else value
