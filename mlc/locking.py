@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401  (fork takes its lock, and must do so after ours)
 import contextlib
-import logging  # noqa: F401  (its fork handler locks, so it must be registered before ours)
 import os
 import threading
 from collections.abc import Iterator

@@ -19,7 +19,7 @@ HUGE_PAGE = 2 << 20
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike) -> Array:
-    shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    shape = tuple(shape) if isinstance(shape, Sequence) else (int(shape),)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     huge_pages = round(size / HUGE_PAGE)  # a short tail stays on small pages
     block: Any
@@ -28,14 +28,53 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike) -> Array:
             block = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
         except OSError as error:
             raise MemoryError(f"unable to allocate {size >> 20} MiB") from error
-        start = -address(block) % HUGE_PAGE
+        start = -_address(block) % HUGE_PAGE
         with contextlib.suppress(AttributeError, OSError):
             block.madvise(mmap.MADV_HUGEPAGE, start, huge_pages * HUGE_PAGE)
     else:
         block = bytearray(size + ALIGNMENT)
-        start = -address(block) % ALIGNMENT
+        start = -_address(block) % ALIGNMENT
     return np.ndarray(shape, dtype, block, start)
 
 
-def address(buffer: Any) -> int:
-    return int(np.frombuffer(buffer, np.uint8).ctypes.data)
+def _address(block: Any) -> int:
+    return int(np.frombuffer(block, np.uint8).ctypes.data)
+
+
+def adopt(array: Array) -> Array:
+    """The array itself if `empty` made it, else a copy in such memory."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    is_ours = type(owner.base) in (mmap.mmap, bytearray) and owner.flags.writeable
+    if array.dtype.hasobject or (is_ours and array.ctypes.data % ALIGNMENT == 0):
+        return array
+    copy = view(empty(array.nbytes, np.uint8), array.shape, array.dtype, 0, strides(array))
+    copy[...] = array
+    return copy
+
+
+def view(block: Array, shape: Any, dtype: Any, offset: int, strides: Any) -> Array:
+    """An array in a block from `empty`. Its own views keep it alive, and not just the block."""
+    memory: Any = block.base
+    return np.ndarray(shape, dtype, memory, block.ctypes.data - _address(memory) + offset, strides)
+
+
+# An array is stored and hashed in the order of its memory, so a transposed one is not copied.
+
+
+def _order(array: Array) -> list[int]:
+    if array.flags.c_contiguous:
+        return list(range(array.ndim))
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+def bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array.transpose(_order(array))).reshape(-1).view(np.uint8)
+
+
+def strides(array: Array) -> tuple[int, ...]:
+    """Those of the array's elements in `bytes_of`."""
+    result, step = [0] * array.ndim, array.itemsize
+    for axis in reversed(_order(array)):
+        result[axis] = step
+        step *= max(array.shape[axis], 1)
+    return tuple(result)

@@ -6,7 +6,10 @@ import contextlib
 import os
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,8 +20,10 @@ from . import artifact
 from .context import Context, Remark
 from .feeds import check_feed, check_shapes
 from .formats import ShapesNeeded
+from .frozen import Frozen
 from .loading import as_source
 from .locking import compiling
+from .machine import usable_cores
 from .plan import Plan
 from .program import Program
 from .progress import log
@@ -48,16 +53,16 @@ class Model:
     @property
     def inputs(self) -> dict[str, Type]:
         """The type of every input, by name. Those in `defaults` need not be fed."""
-        return dict(self._program().inputs)
+        return dict(self._program().outline.inputs)
 
     @property
     def defaults(self) -> frozenset[str]:
         """The names of the inputs that have a value of their own until a caller feeds them."""
-        return frozenset(self._program().defaults)
+        return self._program().outline.defaults
 
     @property
     def outputs(self) -> dict[str, Type]:
-        return dict(self._program().outputs)
+        return dict(self._program().outline.outputs)
 
     @property
     def input_shapes(self) -> dict[str, Any]:
@@ -67,7 +72,7 @@ class Model:
     @property
     def remarks(self) -> list[Remark]:
         """Those of the portable passes. A plan has those of the later ones."""
-        return list(self._program().remarks)
+        return list(self._program().outline.remarks)
 
     @property
     def backend(self) -> str:
@@ -122,6 +127,18 @@ class Model:
         with compiling():
             context = self._context.fork(input_shapes=self.input_shapes)
             artifact.write(Path(path), self._program().imported, context, self._export)
+            self._program().remember(Path(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Nothing lowered travels: the other side compiles for its own CPU and cores."""
+        options, source = self._context.options, self._source
+        if self._loaded:
+            with compiling():
+                source = Frozen.of(self._loaded.imported)
+            options = replace(options, input_shapes=self.input_shapes)
+        threads = None if options.threads == usable_cores() else options.threads
+        plugins = [_portable(plugin) for plugin in self._context.registry.extra]
+        return _unpickle, (source, vars(options) | {"threads": threads, "plugins": plugins})
 
     def _export(self, file: Path) -> None:
         """Write the NumPy program, if it can be had. An unknown batch is taken as 1."""
@@ -155,16 +172,16 @@ class Model:
 
     def _types_for(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Type]:
         """The types of the inputs that must be fed, or that have a shape given."""
-        program = self._program(shapes)
-        given = check_shapes(shapes, program.inputs)
-        wanted = [name for name in program.inputs if name in given or name not in program.defaults]
-        return {name: given.get(name, program.inputs[name]) for name in wanted}
+        outline = self._program(shapes).outline
+        given = check_shapes(shapes, outline.inputs)
+        wanted = [name for name in outline.inputs if name in given or name not in outline.defaults]
+        return {name: given.get(name, outline.inputs[name]) for name in wanted}
 
     def _prepare(self, feed: Mapping[str, Any]) -> tuple[Plan, list[Any]]:
         program = self._loaded or self._program({n: np.shape(data) for n, data in feed.items()})
-        data = check_feed(feed, program.inputs, program.defaults)
+        data = check_feed(feed, program.outline.inputs, program.outline.defaults)
         types = {
-            name: declared if (declared := program.inputs[name]).container else Type.of(item)
+            name: declared if (declared := program.outline.inputs[name]).container else Type.of(item)
             for name, item in data.items()
         }
         return self._plan(types), list(data.values())
@@ -186,3 +203,17 @@ class Model:
             if len(plans) <= MAX_PLANS and sum(plan.memory for plan in plans) <= MAX_PLAN_BYTES:
                 return
             self._plans.popitem(last=False)
+
+
+def _portable(plugin: Any) -> Any:
+    """Modules do not pickle, so one goes by its name, or else by its file."""
+    if not isinstance(plugin, ModuleType):
+        return plugin
+    return plugin.__name__ if plugin.__spec__ else Path(str(plugin.__file__)).absolute()
+
+
+def _unpickle(source: Any, options: dict[str, Any]) -> Model:
+    from .api import compile
+
+    plugins = [import_module(p) if isinstance(p, str) else p for p in options.pop("plugins")]
+    return compile(source, plugins=plugins, **options)

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Graph, Node, Subgraph, Type, Value, boundary, interpret, run_node, specialize
+from mlc_ir import Graph, Subgraph, Type, Value, boundary, interpret, run_node, specialize
 
 from . import limits
 from .backend import Executable, Step
 from .context import Context
 from .feeds import contiguous
+from .frozen import Frozen
+from .locking import compiling
 
 MAX_BODY_PLANS = 8  # a loop whose sizes keep changing is interpreted after this many
 
@@ -32,23 +34,26 @@ class _Body:
         if types not in self.plans:
             if len(self.plans) >= MAX_BODY_PLANS or any(type.container for type in types):
                 return interpret(self.graph, inputs)
-            self.plans[types] = Plan(self.graph, types, self.context.fork())
+            with compiling():
+                if types not in self.plans:
+                    self.plans[types] = Plan(self.graph, types, self.context.fork())
         return self.plans[types].run([contiguous(data) for data in inputs])
 
 
 class _Interpreted(Executable):
     """One node that the backend does not run."""
 
-    def __init__(self, node: Node, context: Context) -> None:
-        self.node, self.ops = node, context.ops
-        self.steps = [Step.of(node, "interpreter")]
+    def __init__(self, alone: Graph | Frozen, context: Context) -> None:
+        self.graph = alone if isinstance(alone, Graph) else alone.thaw(context.ops)
+        self.context, [self.node] = context, self.graph
+        self.steps = [Step.of(self.node, "interpreter")]
         self.attrs = {
             key: Subgraph(attr, _Body(attr, context)) if isinstance(attr, Graph) else attr
-            for key, attr in node.attrs.items()
+            for key, attr in self.node.attrs.items()
         }
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        return run_node(self.node, inputs, self.attrs, self.ops)
+        return run_node(self.node, inputs, self.attrs, self.context.ops)
 
     def profile(self, inputs: Sequence[Any]) -> list[float]:
         start = time.perf_counter()
@@ -56,7 +61,7 @@ class _Interpreted(Executable):
         return [time.perf_counter() - start]
 
     def __reduce__(self) -> Any:
-        raise TypeError("a plan that needs the interpreter is not cached")
+        return _Interpreted, (Frozen.of(self.graph), self.context)
 
 
 @dataclass(frozen=True)
@@ -144,7 +149,9 @@ def _partition(
     groups = [(claimed, list(run)) for claimed, run in itertools.groupby(graph, context.claims)]
     for claimed, nodes in groups:
         if not claimed:
-            segments += [(_Interpreted(node, context), node.inputs, node.outputs) for node in nodes]
+            for node in nodes:  # a copy, so that the plan does not keep the whole graph alive
+                alone = graph.extract([node], boundary([node])[0], {})
+                segments.append((_Interpreted(alone, context), node.inputs, node.outputs))
             continue
         reads, writes = boundary(nodes)
         if len(groups) == 1:  # in the graph's own order, a run needs no table

@@ -2,32 +2,90 @@
 
 from __future__ import annotations
 
+import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from mlc_ir import MlcError, Type
 
+from .. import batch
+from ..fingerprints import digest
+from ..frozen import Frozen
 from ..job import Job, command
+from ..model import Model
 from ..npz import read_arrays, write_arrays
 
 
 @command()
-@click.option("--inputs", type=Path, metavar="IN.npz", help="Default: made-up arrays.")
-@click.option("-o", "out", type=Path, metavar="OUT.npz", help="Where the outputs go.")
+@click.option(
+    "--inputs",
+    type=Path,
+    metavar="IN.npz",
+    help="Arrays by input name; or a folder or quoted pattern of such files.",
+)
+@click.option("-o", "out", type=Path, metavar="OUT.npz", help="The outputs; a folder for many.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run many inputs on this Dask cluster.")
 @click.option("--profile", is_flag=True, help="Also print the slowest kernels.")
-def run(job: Job, inputs: Path | None, out: Path | None, profile: bool) -> None:
+def run(
+    job: Job, inputs: Path | None, out: Path | None, scheduler: str | None, profile: bool
+) -> None:
     """Run a model or an artifact."""
+    if inputs and batch.is_many(inputs):
+        if out is None or profile:
+            raise click.UsageError("many inputs need -o FOLDER, and cannot be profiled")
+        _run_many(job, batch.pair_files(inputs, out), out, scheduler)
+    elif scheduler:
+        raise click.UsageError("--scheduler needs a folder or a pattern as --inputs")
+    else:
+        _run_one(job, inputs, out)
+        if profile:
+            _invoke(job, "profile")
+
+
+def _run_one(job: Job, inputs: Path | None, out: Path | None) -> None:
+    for kept in (job.source, inputs):
+        if out and kept and out.exists() and kept.exists() and out.samefile(kept):
+            raise MlcError(f"the outputs would overwrite {kept}: give -o another name")
     feed = read_arrays(inputs) if inputs else None
     model = job.compile()
+    if feed is None:
+        feed = job.feed(model)
+        job.note("note: running on made-up inputs; see --inputs")
     with job.progress("running"):
-        outputs = model.run(job.feed(model) if feed is None else feed)
+        outputs = model.run(feed)
     if out:
         write_arrays(out, outputs)
     for name, data in outputs.items():
         print(f"{name}: {Type.of(data)}")
-    if profile:
-        _invoke(job, "profile")
+
+
+def _run_many(job: Job, pairs: dict[Path, Path], out: Path, scheduler: str | None) -> None:
+    model = job.compile()
+    for path in pairs:  # an importer may be waiting for sizes
+        with contextlib.suppress(MlcError), job.progress("compiling"):
+            if path.is_file() and model.plan(read_arrays(path)):
+                break
+    out.mkdir(parents=True, exist_ok=True)
+    work, runner = batch.Batch(pairs, _fingerprint(job, model)), batch.locally(model)
+    if scheduler:
+        from ..cluster import on_cluster
+
+        runner = on_cluster(model, scheduler, f"mlc-{digest(work.fingerprint, out.resolve())}")
+    with job.progress("running"):
+        work.run(runner)
+    if work.failed:
+        raise MlcError(str(work))
+    print(work)
+
+
+def _fingerprint(job: Job, model: Model) -> str:
+    """What results depend on beside their inputs. Those of anything else are made again."""
+    options = replace(job.context.options, threads=0, input_shapes={})
+    plugins = [Path(plugin.__file__).read_bytes() for plugin in job.context.registry.extra]
+    graph = Frozen.of(model.graph(portable=True))
+    return digest(options, plugins, graph.text, graph.arrays)
 
 
 def _invoke(job: Job, name: str) -> None:
