@@ -88,10 +88,10 @@ class Cache:
         return None
 
     def _shared(self, name: str) -> Array | None:
-        array = _alive.get(name)
-        if array is None and (array := self.load(self.store.open(name))) is not None:
-            _alive[name] = array
-        return array
+        if (array := _alive.get(name)) is not None:
+            return array
+        loaded = self.load(self.store.open(name))
+        return None if loaded is None else _alive.setdefault(name, loaded)
 
     def _all_shared(self, names: set[str], context: Any) -> dict[str, Array]:
         """Those that can be had. Reading and checking them is most of a warm start."""

@@ -35,7 +35,9 @@ def digest(*parts: Any) -> str:
     for part in parts:
         data: Any = part
         if isinstance(part, np.ndarray) and not part.dtype.hasobject:
-            steps = [s for s, size in zip(memory.strides(part), part.shape, strict=True) if size > 1]
+            steps = [
+                s for s, size in zip(memory.strides(part), part.shape, strict=True) if size > 1
+            ]
             hasher.update(f"{part.dtype}{part.shape}{steps}".encode())
             data = memory.bytes_of(part).data
         elif isinstance(part, np.ndarray):

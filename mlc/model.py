@@ -181,7 +181,9 @@ class Model:
         program = self._loaded or self._program({n: np.shape(data) for n, data in feed.items()})
         data = check_feed(feed, program.outline.inputs, program.outline.defaults)
         types = {
-            name: declared if (declared := program.outline.inputs[name]).container else Type.of(item)
+            name: declared
+            if (declared := program.outline.inputs[name]).container
+            else Type.of(item)
             for name, item in data.items()
         }
         return self._plan(types), list(data.values())

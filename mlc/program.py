@@ -70,7 +70,13 @@ class Program:
             return Plan(self.portable, self.bound(types), context)
         backend = context.backend
         options = replace(context.options, backend=backend.name, input_shapes={}, signature=None)
-        key = digest(self._setting, self.outline.content, options, getattr(backend, "cache_key", str)(), types)
+        key = digest(
+            self._setting,
+            self.outline.content,
+            options,
+            getattr(backend, "cache_key", str)(),
+            types,
+        )
         plan: Plan | None = self._cache.load(self._cache.store.open(key), context)
         if plan is None:
             plan = Plan(self.portable, self.bound(types), context)
@@ -146,7 +152,9 @@ class Program:
         path = self._path
         assert path is not None
         if not (path.exists() and self._key_of(path) == self._key and self._has_same_files(path)):
-            raise MlcError(f"{path} has changed and its copy in the cache is damaged: compile again")
+            raise MlcError(
+                f"{path} has changed and its copy in the cache is damaged: compile again"
+            )
         self._import(path)
         return self.imported if which == "imported" else self.portable
 
@@ -160,7 +168,9 @@ def _setting(context: Context) -> str:
                 return ""
             file = getattr(plugin, "__file__", None)
             keys.append((Path(name).name, key, file and _checksum(Path(file))))
-    return "" if context.options.verify or not context.cache.store.bound else digest(own_code(), keys)
+    return (
+        "" if context.options.verify or not context.cache.store.bound else digest(own_code(), keys)
+    )
 
 
 def _checksums(files: list[Path], source: Path) -> dict[Path, str]:

@@ -11,7 +11,6 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import xxhash
 
 from mlc_ir import Array, MlcError

@@ -83,7 +83,7 @@ def _run_many(job: Job, pairs: dict[Path, Path], out: Path, scheduler: str | Non
 def _fingerprint(job: Job, model: Model) -> str:
     """What results depend on beside their inputs. Those of anything else are made again."""
     options = replace(job.context.options, threads=0, input_shapes={})
-    plugins = [Path(plugin.__file__).read_bytes() for plugin in job.context.registry.extra]
+    plugins = [Path(str(each.__file__)).read_bytes() for each in job.context.registry.extra]
     graph = Frozen.of(model.graph(portable=True))
     return digest(options, plugins, graph.text, graph.arrays)
 
