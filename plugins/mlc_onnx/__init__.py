@@ -32,9 +32,20 @@ def load(source: Any, context: mlc.Context) -> mlc.Graph:
     return read_model(source, context)
 
 
+def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
+    from .writer import write_model
+
+    write_model(graph, path)
+
+
 @mlc.hookimpl
 def mlc_importers() -> list[mlc.Importer]:
     return [mlc.Importer("onnx", accepts, load)]
+
+
+@mlc.hookimpl
+def mlc_exporters() -> list[mlc.Exporter]:
+    return [mlc.Exporter("onnx", (".onnx",), save)]
 
 
 @mlc.hookimpl

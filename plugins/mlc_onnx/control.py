@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mlc_ir import Builder, MlcError, Type, Value
+from mlc_ir import Builder, Graph, MlcError, Type, Value
 
 from .source import Source
 
@@ -76,10 +76,12 @@ def _read_batched_scan(scope: Scope, node: Source) -> list[Value]:
     if node.inputs[0] is not None:
         raise MlcError("mlc does not support its sequence lengths; export opset 9 or later")
     batched = node.inputs[1:]
-    sample = scope.nested(graph=type(scope.graph)(ops=scope.graph.ops), outer=scope)
+    sample = scope.nested(graph=Graph(ops=scope.graph.ops), outer=scope)
     rows = [sample.graph.add_input("", shapeless(value.type)) for value in batched]
     attrs = {key.replace("dir", "scan_input_dir"): attr for key, attr in node.attrs.items()}
-    sample.graph.set_outputs(read_scan(sample, Source("Scan", 9, rows, attrs, node.outputs)))
+    sample.graph.set_outputs(
+        read_scan(sample, Source("Scan", "scan", 9, rows, attrs, node.outputs))
+    )
     attrs = {"body": sample.graph, "states": 0, "sequences": len(batched)}
     return scope.op.emit("scan", [*batched, *sample.captures], attrs)
 

@@ -12,9 +12,11 @@ import numpy as np
 
 from mlc_ir import Builder, MlcError, Value
 
+from .ops.common import scalar
+from .ops.elementwise import convert
 from .source import Source
 
-BINARY = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
+BINARY = {"sum_of": "add", "max_of": "maximum", "min_of": "minimum"}
 
 
 def constant(op: Builder, node: Source) -> Value:
@@ -26,69 +28,67 @@ def constant(op: Builder, node: Source) -> Value:
     return op.const(value, np.float32 if "float" in key else np.int64 if "int" in key else None)
 
 
-def variadic(op: Builder, node: Source) -> list[Value] | None:
-    is_binary = len(node.inputs) == 2 and node.kind in BINARY
-    return op.emit(BINARY[node.kind], node.inputs) if is_binary else None
+def variadic(op: Builder, node: Source) -> None:
+    if len(node.inputs) == 2:
+        node.op = BINARY.get(node.op, node.op)
 
 
 def swish(op: Builder, node: Source) -> Value | None:
     return op.silu(*node.inputs) if node.attrs["alpha"] == 1 else None
 
 
-def mod(op: Builder, node: Source) -> list[Value]:
-    return op.emit("fmod" if node.attrs["fmod"] else "mod", node.inputs)
+def mod(op: Builder, node: Source) -> None:
+    node.op = "fmod" if node.attrs.pop("fmod") else "mod"
 
 
-def bit_shift(op: Builder, node: Source) -> list[Value]:
-    return op.emit(f"shift_{node.attrs['direction'].lower()}", node.inputs)
+def bit_shift(op: Builder, node: Source) -> None:
+    node.op = f"shift_{node.attrs.pop('direction').lower()}"
 
 
-def cast(op: Builder, node: Source) -> Value:
-    x, to = node.inputs[0], node.attrs["to"] if node.kind == "Cast" else node.inputs[1].type.dtype
-    return op.cast(x, to=to)
-
-
-def shape(op: Builder, node: Source) -> Value | None:
-    start, stop = node.attrs.get("start", 0), node.attrs.get("end")
-    if start == 0 and stop is None:
+def cast(op: Builder, node: Source) -> Value | None:
+    to = node.attrs.pop("to") if node.kind == "Cast" else node.inputs[1].type.dtype
+    if to is None and node.kind == "CastLike":
         return None
-    return op.slice(op.shape(*node.inputs), axis=0, start=start, stop=stop)
+    return convert(op, node.inputs[0], to, **node.attrs)
 
 
-def transpose(op: Builder, node: Source) -> Value | None:
-    return None if "perm" in node.attrs else op.reverse_axes(*node.inputs)
+def shape(op: Builder, node: Source) -> Value:
+    start, stop, sizes = node.attrs.get("start", 0), node.attrs.get("end"), op.shape(*node.inputs)
+    return sizes if start == 0 and stop is None else op.slice(sizes, axis=0, start=start, stop=stop)
+
+
+def transpose(op: Builder, node: Source) -> None:
+    if "perm" not in node.attrs:
+        node.op = "reverse_axes"
 
 
 def split(op: Builder, node: Source) -> None:
     node.attrs["num_outputs"] = len(node.outputs)
 
 
-def reduction(op: Builder, node: Source) -> list[Value] | None:
-    x, axes = node.inputs[0], node.input(1)
-    attrs = {"kind": f"reduce_{node.kind[6:].lower()}", **node.attrs}
-    settled = (
-        None if axes and axes.const is None else op.expand(op.lookup("reduce_by"), [x, axes], attrs)
-    )
-    return settled or op.emit("reduce_by", [x, axes], attrs)
+def reduction(op: Builder, node: Source) -> None:
+    node.op, node.attrs["kind"] = "reduce_by", node.op
 
 
-def global_pool(op: Builder, node: Source) -> list[Value]:
-    attrs = {"kind": "reduce_max" if "Max" in node.kind else "reduce_mean"}
-    pool = op.lookup("global_pool")
-    return op.expand(pool, node.inputs, attrs) or op.emit(pool, node.inputs, attrs)
-
-
-def _pairs(pads: tuple[int, ...]) -> tuple[Any, ...]:
-    return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+def global_pool(op: Builder, node: Source) -> None:
+    node.attrs["kind"] = "reduce_max" if node.kind == "GlobalMaxPool" else "reduce_mean"
 
 
 def window(op: Builder, node: Source) -> None:
-    mode, pads = node.attrs.pop("auto_pad"), node.attrs.pop("pads", ())
+    mode, pads = node.attrs.pop("auto_pad", "NOTSET"), node.attrs.pop("pads", ())
+    pairs = tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True)) or None
     choices = {"SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower", "VALID": None}
-    choices |= dict.fromkeys(("NOTSET", ""), _pairs(pads) or None)
-    if mode not in choices:
+    if mode not in (*choices, "NOTSET", ""):
         raise MlcError(f"there is no auto_pad {mode!r}")
-    node.attrs["pads"] = choices[mode]
+    node.attrs["pads"] = choices.get(mode, pairs)
+
+
+def max_pool(op: Builder, node: Source) -> None:
+    window(op, node)
+    if any(node.outputs[1:]):
+        node.op = "max_pool_with_indices"
+    else:
+        node.attrs.pop("storage_order", None)
 
 
 def softmax(op: Builder, node: Source) -> Value | None:
@@ -96,8 +96,7 @@ def softmax(op: Builder, node: Source) -> Value | None:
     x, axis = node.inputs[0], node.attrs["axis"]
     if node.opset >= 13 or axis == -1 or (x.type.shape is not None and axis == x.rank - 1):
         return None
-    name = {"Softmax": "softmax", "LogSoftmax": "log_softmax", "Hardmax": "hardmax"}[node.kind]
-    (rows,) = op.emit(name, [op.flatten(x, axis=axis)], {"axis": -1})
+    (rows,) = op.emit(node.op, [op.flatten(x, axis=axis)])
     return op.reshape_to(rows, op.shape(x), allowzero=True)
 
 
@@ -105,11 +104,45 @@ def layer_norm(op: Builder, node: Source) -> Any:
     return NotImplemented if any(node.outputs[1:]) else None
 
 
-def batch_norm(op: Builder, node: Source) -> Value:
-    return op.batch_norm(*node.inputs, epsilon=node.attrs["epsilon"])
+def batch_norm(op: Builder, node: Source) -> Value | None:
+    x, *statistics = node.inputs
+    if node.attrs.get("training_mode"):
+        node.op = "batch_norm_training"
+        return None
+    if node.attrs.get("spatial", 1):
+        return op.batch_norm(x, *statistics, epsilon=node.attrs["epsilon"])
+    flat = [op.flatten(x), *[op.reshape(value, shape=(-1,)) for value in statistics]]
+    return op.reshape_to(op.batch_norm(*flat, epsilon=node.attrs["epsilon"]), op.shape(x))
+
+
+def dropout(op: Builder, node: Source) -> list[Value] | None:
+    x, training = node.inputs[0], node.input(2)
+    if training and scalar(training) is not False:
+        return None
+    mask = op.const(1, bool if node.opset >= 10 else x.type.dtype)
+    return [op.identity(x), *([op.expand_to(mask, op.shape(x))] if any(node.outputs[1:]) else [])]
+
+
+def random(op: Builder, node: Source) -> None:
+    node.inputs = [op.broadcast(np.float32(0), shape=node.attrs.pop("shape"))]
+
+
+def optional(op: Builder, node: Source) -> None:
+    if type := node.attrs.pop("type", None):
+        node.attrs = {"dtype": type.dtype, "sequence": bool(type.container)}
 
 
 def resize(op: Builder, node: Source) -> None:
     if node.opset < 11:
+        scales = node.inputs[1].const
+        rounding = "ceil" if scales is not None and (scales <= 1).all() else "floor"
+        node.attrs |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
         node.inputs.insert(1, None)
-        node.attrs |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+
+
+def grid_sample(op: Builder, node: Source) -> None:
+    node.attrs["mode"] = node.attrs["mode"].removeprefix("bi")
+
+
+def roi_align(op: Builder, node: Source) -> None:
+    node.attrs.setdefault("coordinate_transformation_mode", "output_half_pixel")

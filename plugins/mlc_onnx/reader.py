@@ -13,14 +13,15 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, NodeProto, defs
 
 from mlc import Context
-from mlc_ir import Graph, MlcError, Op, Type, Value
+from mlc_ir import Builder, Graph, MlcError, Op, Type, Value
 
 from . import control
-from .source import Source, decode, find_schema, modernise, with_defaults
-from .table import BY_KIND
-from .tensors import TensorReader, read_type, write_type
+from .source import Source, decode, decode_foreign, find_schema, move_to_inputs, with_defaults
+from .table import BY_KIND, Form
+from .tensors import TensorReader, read_dtype, read_type, write_type
 
 OLDEST_OPSET = 7  # older models go through onnx's converter
+DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "precision"}
 MAX_DEPTH = 32  # of subgraphs and function calls
 MAX_CALLED_NODES = 1_000_000  # that function calls may add, all told
 # What code raises on a model that makes no sense.
@@ -32,12 +33,12 @@ class BadNode(MlcError):
 
 
 def read_model(source: Path | onnx.ModelProto, context: Context) -> Graph:
-    title, folder = (str(source), source.parent) if isinstance(source, Path) else ("", None)
+    path = source if isinstance(source, Path) else None
     try:
         model = _parse(source) if isinstance(source, Path) else source
-        return _read(model, TensorReader(folder, context.files), context.ops)
+        return _read(model, TensorReader(path, context.files), context.ops)
     except FAULTS as error:
-        raise MlcError(f"{title or 'the model'}: {error}") from error
+        raise MlcError(f"{path or 'the model'}: {error}") from error
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -241,13 +242,14 @@ class Scope:
         if schema is None:
             return self._opaque(node, inputs)
         given = with_defaults(node, schema)
-        if form or (kind in control.READERS and not domain):
+        if form:
             attrs = {key: decode(attr, self.shared.tensors) for key, attr in given.items()}
-            source = Source(kind, opset, list(inputs), attrs, list(node.output))
-            modernise(source, self.graph.constant)
-            results = form.load(self.op, source) if form else control.READERS[kind](self, source)
-            if results is not None:
-                return results
+            attrs |= {key: read_dtype(attrs[key]) for key in DTYPE_ATTRS & attrs.keys()}
+            source = Source(kind, form.op, opset, list(inputs), attrs, list(node.output))
+            if kind in control.READERS:
+                return control.READERS[kind](self, source)
+            if (results := _emit(self.op, form, source)) is not NotImplemented:
+                return [results] if isinstance(results, Value) else results
         if function := _definition(node, schema, opset, inputs):
             return self._defined_call(function, inputs, given, name, node.output)
         return self._opaque(node, inputs)
@@ -303,12 +305,25 @@ class Scope:
         return [next(called) if wanted else None for wanted in outputs]
 
     def _opaque(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
-        fields = {
-            attr.name: np.frombuffer(attr.SerializeToString(), np.uint8) for attr in node.attribute
-        }
+        fields = {str(a.name): decode_foreign(a, self.shared.tensors) for a in node.attribute}
         attrs = {"kind": str(node.op_type), "domain": str(_domain(node.domain)), "fields": fields}
         types = [self.declared_type(output) for output in node.output]
         return self.op.emit("opaque", inputs, attrs, types)
+
+
+def _emit(op: Builder, form: Form, node: Source) -> Any:
+    move_to_inputs(node, op.const)
+    if form.read and (results := form.read(op, node)) is not None:
+        return results
+    target, attrs = op.lookup(node.op), {}
+    for key, value in node.attrs.items():
+        if name := form.renamed.get(key, key):
+            attrs[name] = bool(value) if isinstance(target.attrs.get(name), bool) else value
+    if form.settles and target.decompose:
+        attrs = target.bind(len(node.inputs), attrs)
+        if results := op.expand(target, node.inputs, attrs):
+            return op.identity(*results) if results[0] is node.inputs[0] else results
+    return op.emit(target, node.inputs, attrs)
 
 
 def _definition(

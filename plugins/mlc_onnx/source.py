@@ -1,27 +1,34 @@
-"""An ONNX node on its way in: its attributes decoded, checked and brought up to date."""
+"""An ONNX node on its way in or out, and the coding of its attributes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, defs, helper
+from onnx import AttributeProto, defs, helper, numpy_helper
 
 from mlc_ir import MlcError, Value
 
-from .tensors import TensorReader, read_dtype, read_type
+from .tensors import TensorReader, read_type
 
-DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "precision"}
+PLAIN_ATTRS = {
+    AttributeProto.AttributeType.Value(f"{k}{s}")
+    for k in ("INT", "FLOAT", "STRING")
+    for s in ("", "S")
+}
 # Attributes of older opsets, and the position of the input that has since replaced each.
 BECAME_INPUTS = {
     "Clip": {"min": 1, "max": 2},
     "Dropout": {"ratio": 1},
     "DFT": {"axis": 2},
+    "Expand": {"shape": 1},
     "Pad": {"pads": 1, "value": 2},
-    "Slice": {"starts": 1, "ends": 2, "axes": 3},
+    "Reshape": {"shape": 1},
+    "Slice": {"starts": 1, "ends": 2, "axes": 3, "steps": 4},
     "Split": {"split": 1},
     "Squeeze": {"axes": 1},
     "TopK": {"k": 1},
@@ -33,6 +40,7 @@ BECAME_INPUTS = {
 @dataclass
 class Source:
     kind: str
+    op: str  # ours, which an adapter may change
     opset: int
     inputs: list[Any]  # values, and None for those left out
     attrs: dict[str, Any]
@@ -88,16 +96,42 @@ def decode(attr: AttributeProto, tensors: TensorReader) -> Any:
     return plain(helper.get_attribute_value(attr))
 
 
-def modernise(node: Source, constant: Any) -> None:
-    """Spell a standard node as the newest opset does, with NumPy's dtypes."""
-    for name in DTYPE_ATTRS & node.attrs.keys():
-        node.attrs[name] = read_dtype(node.attrs[name])
+def decode_foreign(attr: AttributeProto, tensors: TensorReader) -> Any:
+    """An opaque node's attribute: its value, or its bytes if the value would lose something."""
+    if attr.type == AttributeProto.TENSOR and attr.t.data_type != onnx.TensorProto.STRING:
+        return tensors.read(attr.t)
+    if attr.type in PLAIN_ATTRS and [*encode({attr.name: decode(attr, tensors)}, {})] == [attr]:
+        return decode(attr, tensors)
+    return attr.SerializeToString()
+
+
+def encode(attrs: Mapping[str, Any], declared: Mapping[str, Any]) -> Iterator[AttributeProto]:
+    """Attributes at their default are left out, since an older opset may not have them."""
+    for name, value in attrs.items():
+        if isinstance(value, bytes):  # kept as it was read
+            yield AttributeProto.FromString(value)
+        elif value is not None and (value := _encodable(value)) != ():
+            type = declared[name].type.value if name in declared else None
+            value = float(value) if type == AttributeProto.FLOAT else value
+            attr = helper.make_attribute(name, value, attr_type=type)
+            if name not in declared or attr != declared[name].default_value:
+                yield attr
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return numpy_helper.from_array(value)
+    return helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
+
+
+def move_to_inputs(node: Source, constant: Callable[[Any], Value]) -> None:
+    """Turn the attributes that newer opsets take as inputs into constants."""
     moved = {"axes": 1} if node.kind.startswith("Reduce") else BECAME_INPUTS.get(node.kind, {})
     for name in moved.keys() & node.attrs.keys():
         value = node.attrs.pop(name)
-        is_float = isinstance(value, float) or name == "scales"
-        dtype = node.inputs[0].type.dtype if isinstance(value, float) else None
+        dtype = np.float32 if name == "scales" else np.int64
+        if isinstance(value, float):
+            dtype = node.inputs[0].type.dtype or np.float32
         node.inputs += [None] * (moved[name] + 1 - len(node.inputs))
         with np.errstate(over="ignore"):
-            array = np.array(value, np.float32 if is_float else np.int64)
-            node.inputs[moved[name]] = constant(array.astype(dtype or array.dtype))
+            node.inputs[moved[name]] = constant(np.array(value, dtype))

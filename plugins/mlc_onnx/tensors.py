@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from mlc_ir import Array, MlcError, Type
 
 MAX_SPARSE_BYTES = 1 << 30  # of a sparse tensor, once it is dense
+PAGE = 4096
 # The types that a file stores several to a byte.
 PACKED_BITS = {
     TensorProto.INT2: 2,
@@ -60,9 +62,24 @@ def write_type(type: Type) -> onnx.TypeProto:
     return helper.make_optional_type_proto(proto) if "optional" in type.container else proto
 
 
+def write_external(arrays: Mapping[str, Array], path: Path) -> Iterator[TensorProto]:
+    """Write arrays to one file, and give the tensors that refer to them."""
+    with path.open("wb") as file:
+        for name, array in arrays.items():
+            tensor = numpy_helper.from_array(array, name)
+            file.write(bytes(-file.tell() % PAGE))  # so that a runtime can map it
+            where = {"location": path.name, "offset": file.tell()}
+            where["length"] = file.write(tensor.raw_data)
+            tensor = TensorProto(name=name, data_type=tensor.data_type, dims=array.shape)
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, value in where.items():
+                tensor.external_data.add(key=key, value=str(value))
+            yield tensor
+
+
 @dataclass
 class TensorReader:
-    folder: Path | None  # where external data may lie
+    model: Path | None  # beside which external data may lie
     files: list[Path] = field(default_factory=list)  # gains those that were read
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
@@ -97,15 +114,17 @@ class TensorReader:
 
     def _external(self, where: dict[str, str], size: int) -> bytes:
         location, offset = where.get("location", ""), int(where.get("offset", 0))
-        if self.folder is None:
+        if self.model is None:
             raise MlcError(f"its data is in the file {location!r}: give mlc the model's path")
-        path = (self.folder / location).resolve()
-        if Path(location).is_absolute() or not path.is_relative_to(self.folder.resolve()):
+        # Where the model is a link, as in a download cache, its real folder counts too.
+        path, homes = self.model.parent / location, (self.model.parent, self.model.resolve().parent)
+        is_inside = any(path.resolve().is_relative_to(home.resolve()) for home in homes)
+        if Path(location).is_absolute() or not is_inside:
             raise MlcError(f"its data file {location!r} lies outside the model's folder")
         if not path.is_file():
             raise MlcError(
                 f"its external data file {location!r} is missing. The model keeps its weights "
-                f"in that file: copy it to {self.folder}"
+                f"in that file: copy it to {self.model.parent}"
             )
         if int(where.get("length", size)) != size:
             raise MlcError(f"its data is said to be {where['length']} bytes, but it takes {size}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import MlcError
 from ..graph import Value
-from ..op import COMMUTATIVE, ELEMENTWISE, Function, Op, primitive
+from ..op import ASSOCIATIVE, COMMUTATIVE, ELEMENTWISE, Function, Op, primitive
 from ..types import Array, Type, broadcast_shapes, dtype_name
 
 # NumPy files the narrow types of ml_dtypes under "V".
@@ -43,7 +43,7 @@ def _ufuncs(names: str, kinds: str, *traits: str, result: Any = None) -> list[Op
 
 
 OPS = [
-    *_ufuncs("add mul=multiply maximum minimum", NUMBERS, COMMUTATIVE),
+    *_ufuncs("add mul=multiply maximum minimum", NUMBERS, COMMUTATIVE, ASSOCIATIVE),
     *_ufuncs("sub=subtract mod fmod neg=negative abs sign", NUMBERS),
     *_ufuncs("floor ceil round=rint sqrt exp expm1 log log1p tanh sin cos tan sinh cosh", FLOATS),
     *_ufuncs("asin=arcsin acos=arccos atan=arctan atan2=arctan2", FLOATS),
@@ -51,9 +51,9 @@ OPS = [
     *_ufuncs("equal", ANY, COMMUTATIVE, result=bool),
     *_ufuncs("less less_equal greater greater_equal", NUMBERS, result=bool),
     *_ufuncs("is_nan=isnan", FLOATS, result=bool),
-    *_ufuncs("logical_and logical_or logical_xor", "b", COMMUTATIVE),
+    *_ufuncs("logical_and logical_or logical_xor", "b", COMMUTATIVE, ASSOCIATIVE),
     *_ufuncs("logical_not", "b"),
-    *_ufuncs("bitwise_and bitwise_or bitwise_xor", INTEGERS, COMMUTATIVE),
+    *_ufuncs("bitwise_and bitwise_or bitwise_xor", INTEGERS, COMMUTATIVE, ASSOCIATIVE),
     *_ufuncs("bitwise_not=invert shift_left=left_shift shift_right=right_shift", INTEGERS),
 ]
 

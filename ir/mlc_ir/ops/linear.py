@@ -44,10 +44,17 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Value:
-    a = op.transpose(a, perm=(1, 0)) if trans_a else a
+    if trans_a and a.rank > 1:
+        a = op.transpose(a, perm=(*range(a.rank - 2), a.rank - 1, a.rank - 2))
     y = a @ (op.transpose(b, perm=(1, 0)) if trans_b else b)
-    y = y if alpha == 1 else y * alpha
-    return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)
+    y = _scaled(op, y, alpha)
+    return y if c is None or beta == 0 else y + _scaled(op, c, beta)
+
+
+def _scaled(op: Builder, x: Value, factor: float) -> Value:
+    if x.dtype.kind in INTEGERS and factor % 1:
+        return like(op, op.cast(x, to=np.dtype(np.float64)) * factor, x)
+    return x if factor == 1 else x * factor
 
 
 def reduced_type(x: Value, *, axes: Ints | None, keepdims: bool) -> Type:

@@ -236,6 +236,21 @@ def max_pool(
 
 
 @windowed
+def sum_pool(
+    op: Builder,
+    x: Value,
+    *,
+    kernel: Ints,
+    strides: Ints | None = None,
+    pads: Padding = None,
+    dilations: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Value:
+    window = window_attrs(x, kernel, strides, pads, dilations, ceil_mode)
+    return channels_first(op, op.pool(channels_last(op, x), kind="sum", kernel=kernel, **window))
+
+
+@windowed
 def average_pool(
     op: Builder,
     x: Value,

@@ -3,6 +3,30 @@
 Unless its docstring says otherwise, an op has the inputs and attributes of its ONNX namesake.
 """
 
-from . import elementwise, layers, resize, shapes
+from . import (
+    elementwise,
+    indexing,
+    layers,
+    quantise,
+    random,
+    reductions,
+    resize,
+    sequences,
+    shapes,
+    signal,
+    vision,
+)
 
-MODULES = (elementwise, shapes, layers, resize)
+MODULES = (
+    elementwise,
+    indexing,
+    layers,
+    quantise,
+    random,
+    reductions,
+    resize,
+    sequences,
+    shapes,
+    signal,
+    vision,
+)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Builder, MlcError, Type, Value
+from mlc_ir import Builder, MlcError, Type, Value, normal_axis
 
 Ints = tuple[int, ...]
 
@@ -54,3 +54,22 @@ def as_float(op: Builder, x: Value) -> Value:
 def along(op: Builder, x: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along one axis."""
     return op.reshape(x, shape=(-1, *[1] * (rank - 1 - axis)))
+
+
+def with_size(x: Value, axis: int, size: Any) -> Type:
+    """The type of `x`, with another size on one axis."""
+    if x.type.shape is None:
+        return x.type
+    axis = normal_axis(axis, x.rank)
+    return Type(x.type.dtype, (*x.dims[:axis], size, *x.dims[axis + 1 :]))
+
+
+def scalar(value: Value | None) -> Any:
+    """The number in an operand, or None if it is not known yet."""
+    return None if value is None or value.const is None else value.array.item()
+
+
+def require(value: Value, *dims: Any) -> None:
+    """Check an operand's shape, in which None stands for any size."""
+    if not value.type.admits(Type(None, dims)):
+        raise MlcError(f"it needs an operand like {Type(value.type.dtype, dims)}, not {value.type}")

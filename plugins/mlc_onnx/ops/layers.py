@@ -1,34 +1,207 @@
-"""Reductions and the layers that are made of them."""
+"""Normalisations, and the pools and convolutions that the core ones do not cover."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from mlc_ir import INLINE, Builder, Type, Value, composite
+import numpy as np
 
-from .common import ints, same_rank
+from mlc_ir import INLINE, Array, Builder, Type, Value, composite, normal_axis, primitive
+
+from .common import Ints, along, as_dtype, as_float, same_rank, same_type
+
+shape_keeping = composite(fallback=same_type)
 
 
-def _reduced_type(x: Value, *_: Any, keepdims: bool, **__: Any) -> Type:
-    return same_rank(x) if keepdims else Type(x.type.dtype)
+@shape_keeping
+def log_softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
+    shifted = as_float(op, x) - as_float(op, op.reduce_max(x, axes=(axis,)))
+    return as_dtype(op, shifted - op.log(op.reduce_sum(op.exp(shifted), axes=(axis,))), x.dtype)
 
 
-@composite(INLINE, fallback=_reduced_type)
-def reduce_by(
+@shape_keeping
+def hardmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
+    positions = along(op, op.arange(0, x.shape[axis], 1), normal_axis(axis, x.rank), x.rank)
+    return op.cast(op.equal(positions, op.arg_max(x, axis=axis)), to=x.dtype)
+
+
+@shape_keeping
+def lp_normalization(op: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    (norm,) = op.emit(f"reduce_l{p}", [x], {"axes": (axis,)})
+    return x / op.where(op.equal(norm, 0), 1, norm)
+
+
+@shape_keeping
+def group_norm(
+    op: Builder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Value:
+    """`scale` and `bias` hold a value for each channel or, as in opset 18, for each group."""
+    rows = op.reshape(x, shape=(x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    y = op.reshape(op.layer_norm(rows, epsilon=epsilon), shape=x.shape)
+    if scale.size != x.shape[1]:
+        groups = op.arange(0, x.shape[1], 1) / (x.shape[1] // num_groups)
+        scale, bias = op.gather(scale, groups), op.gather(bias, groups)
+    return y * along(op, scale, 1, x.rank) + along(op, bias, 1, x.rank)
+
+
+@shape_keeping
+def instance_norm(
+    op: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    return op.group_norm(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
+
+
+@composite(infer=lambda x, scale, bias, mean, variance, **_: [x.type, mean.type, variance.type])
+def batch_norm_training(
     op: Builder,
     x: Value,
-    axes: Value | None = None,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
     *,
-    kind: str,
-    keepdims: bool = True,
-    noop_with_empty_axes: bool = False,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 1,
 ) -> list[Value]:
-    """The reduction named `kind`, with its axes as an operand."""
-    listed = (axes and ints(axes)) or (() if noop_with_empty_axes else None)
-    return op.emit(kind, [x], {"axes": listed, "keepdims": bool(keepdims)})
+    wide, over = as_float(op, x), {"axes": (0, *range(2, x.rank)), "keepdims": False}
+    new_mean = op.reduce_mean(wide, **over)
+    centred = wide - along(op, new_mean, 1, x.rank)
+    new_variance = op.reduce_mean(centred * centred, **over)
+    pairs = ((mean, new_mean), (variance, new_variance))
+    moved = [old * momentum + as_dtype(op, new, old.dtype) * (1 - momentum) for old, new in pairs]
+    return [op.batch_norm(x, scale, bias, new_mean, new_variance, epsilon=epsilon), *moved]
+
+
+@shape_keeping
+def lrn(
+    op: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    wide = as_float(op, x)
+    squares = op.reshape(wide * wide, shape=(*x.shape[:2], math.prod(x.shape[2:])))
+    window = {"strides": (1,), "dilations": (1,), "pads": (((size - 1) // 2, size // 2),)}
+    total = op.reshape(op.pool(squares, kind="sum", kernel=(size,), **window), shape=x.shape)
+    return as_dtype(op, wide / (total * (alpha / size) + bias) ** beta, x.dtype)
 
 
 @composite(INLINE)
 def global_pool(op: Builder, x: Value, *, kind: str) -> list[Value]:
     """The reduction named `kind`, over all but the first two axes."""
     return op.emit(kind, [x], {"axes": range(2, x.rank)})
+
+
+@composite()
+def global_lp_pool(op: Builder, x: Value, *, p: int = 2) -> Value:
+    total = op.global_pool(op.abs(as_float(op, x)) ** p, kind="reduce_sum")
+    return as_dtype(op, total ** (1 / p), x.dtype)
+
+
+@composite(fallback=same_rank)
+def lp_pool(
+    op: Builder,
+    x: Value,
+    *,
+    kernel: Ints,
+    strides: Ints | None = None,
+    pads: Any = None,
+    dilations: Ints | None = None,
+    ceil_mode: bool = False,
+    p: int = 2,
+) -> Value:
+    window = {"kernel": kernel, "strides": strides, "pads": pads, "dilations": dilations}
+    total = op.sum_pool(op.abs(as_float(op, x)) ** p, ceil_mode=ceil_mode, **window)
+    return as_dtype(op, total ** (1 / p), x.dtype)
+
+
+@primitive(infer=lambda x, y, **_: Type(np.int64, y.type.shape))
+def pool_positions(
+    x: Array, y: Array, *, kernel: Ints, strides: Ints, before: Ints, dilations: Ints, order: str
+) -> Array:
+    """The flat index in `x` of each window's maximum `y`. `order` is that of the spatial axes."""
+    found, sizes = np.full(y.shape, -1, np.int64), x.shape[2:]
+    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(sizes))
+    for tap in np.ndindex(*kernel):
+        axes = zip(np.indices(y.shape[2:]), strides, tap, dilations, before, strict=True)
+        at = [grid * stride + t * dilation - pad for grid, stride, t, dilation, pad in axes]
+        inside = np.all([(i >= 0) & (i < size) for i, size in zip(at, sizes, strict=True)], 0)
+        seen = x[(..., *[i * inside for i in at])]
+        flat = np.ravel_multi_index(at, sizes, "clip", order)  # type: ignore[call-overload]
+        is_first = inside & (found < 0) & ((seen == y) | (seen != seen))
+        found = np.where(is_first, planes * math.prod(sizes) + flat, found)
+    return found
+
+
+@composite(fallback=lambda x, **_: [same_rank(x), Type(np.int64, same_rank(x).shape)])
+def max_pool_with_indices(
+    op: Builder,
+    x: Value,
+    *,
+    kernel: Ints,
+    strides: Ints | None = None,
+    pads: Any = None,
+    dilations: Ints | None = None,
+    ceil_mode: bool = False,
+    storage_order: int = 0,
+) -> list[Value]:
+    ones = (1,) * len(kernel)
+    window = {"kernel": kernel, "strides": strides or ones, "dilations": dilations or ones}
+    y = op.max_pool(x, pads=pads, ceil_mode=ceil_mode, **window)
+    if isinstance(pads, str):
+        axes = zip(x.shape[2:], y.shape[2:], *window.values(), strict=True)
+        totals = [max((out - 1) * s + (k - 1) * d + 1 - size, 0) for size, out, k, s, d in axes]
+        before = [(total + (pads == "same_lower")) // 2 for total in totals]
+    else:
+        before = [pad[0] for pad in pads] if pads else [0] * len(kernel)
+    return [y, op.pool_positions(x, y, before=before, order="CF"[storage_order], **window)]
+
+
+@composite(fallback=same_rank)
+def max_unpool(
+    op: Builder,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel: Ints,
+    strides: Ints | None = None,
+    pads: Any = None,
+) -> Value:
+    rank = len(kernel)
+    axes = zip(x.shape[2:], kernel, strides or [1] * rank, pads or [()] * rank, strict=True)
+    shape = [*x.shape[:2], *[(size - 1) * s + k - sum(pad) for size, k, s, pad in axes]]
+    shape = output_shape.array.tolist() if output_shape else shape
+    zeros = op.broadcast(op.const(0, x.dtype), shape=(math.prod(shape),))
+    flat = (op.reshape(value, shape=(-1,)) for value in (indices, x))
+    return op.reshape(op.scatter_elements(zeros, *flat), shape=shape)
+
+
+@composite(INLINE, fallback=same_rank)
+def conv_transpose_to(
+    op: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    strides: Ints | None = None,
+    pads: Any = None,
+    dilations: Ints | None = None,
+    groups: int = 1,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+) -> Value:
+    """ConvTranspose, whose pads may follow from the size that its result must have."""
+    rank = len(output_padding or strides or w.dims[2:])
+    extra, steps = output_padding or (0,) * rank, strides or (1,) * rank
+    if output_shape or isinstance(pads, str):
+        sizes = x.shape[2:]
+        wanted = output_shape or [size * step for size, step in zip(sizes, steps, strict=True)]
+        axes = zip(
+            sizes, steps, w.shape[2:], dilations or [1] * rank, extra, wanted[-rank:], strict=True
+        )
+        totals = [(size - 1) * s + (k - 1) * d + 1 + e - out for size, s, k, d, e, out in axes]
+        befores = [max(total + (pads != "same_upper"), 0) // 2 for total in totals]
+        pads = [(before, total - before) for before, total in zip(befores, totals, strict=True)]
+    pads = [(a, b - e) for (a, b), e in zip(pads or [(0, 0)] * rank, extra, strict=True)]
+    window = {"strides": strides, "pads": pads, "dilations": dilations, "groups": groups}
+    return op.conv_transpose(x, w, bias, **window)

@@ -41,26 +41,25 @@ def _targets(
     return [(int(size * scale + 0.5), scale) for size in old]
 
 
-def _positions(mode: str, old: int, new: int, scale: float, roi: tuple[Any, ...]) -> Array:
+def _positions(mode: str, at: Array, old: int, scale: float, roi: tuple[Any, ...]) -> Array:
     """Where in the input each element of the result lies."""
-    at, (start, end) = np.arange(new, dtype=np.float64), roi
-    width = scale * old
+    new, width, (start, end) = len(at), scale * old, roi
     centred = (at + 0.5) / scale - 0.5
-    fraction = at / (width - 1) if new > 1 else at
+    # With `sizes`, the width is whole but for rounding.
+    spread = at * (old - 1) / (round(width, 9) - 1) if new > 1 else at
     modes = {
         "half_pixel": centred,
         "half_pixel_symmetric": centred + old / 2 * (1 - new / width),
         "pytorch_half_pixel": centred if new > 1 else at,
         "tf_half_pixel_for_nn": centred + 0.5,
         "asymmetric": at / scale,
-        "align_corners": fraction * (old - 1),
-        "tf_crop_and_resize": (start + (fraction if new > 1 else at + 0.5) * (end - start))
-        * (old - 1),
+        "align_corners": spread,
+        "tf_crop_and_resize": start * (old - 1)
+        + (end - start) * (spread if new > 1 else at + (old - 1) / 2),
     }
     if mode not in modes:
         raise MlcError(f"there is no coordinate transformation {mode!r}")
-    # Rounding error must not move a position that is exactly whole or half.
-    return np.round(modes[mode], 9)
+    return modes[mode]
 
 
 def cubic(distance: Array, a: float) -> Array:
@@ -112,7 +111,9 @@ def resize(
             continue
         if not 0 <= new <= MAX_TABLE or not old:
             raise MlcError(f"it cannot resize {old} elements to {new}")
-        at = _positions(coordinate_transformation_mode, old, new, scale, box)
+        # Runtimes work in float32, which decides the nearest element where two are equally near.
+        at = np.arange(new, dtype=np.float32 if mode == "nearest" else np.float64)
+        at = _positions(coordinate_transformation_mode, at, old, scale, box)
         if mode == "nearest":
             indices = np.clip(ROUNDINGS[nearest_mode](at), 0, old - 1).astype(np.int64)
             y = op.gather(y, indices, axis=axis)

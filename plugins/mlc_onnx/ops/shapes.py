@@ -19,6 +19,7 @@ from mlc_ir import (
     composite,
     normal_axis,
     primitive,
+    specialize,
 )
 
 from .common import ints, same_rank, unknown_dims
@@ -26,7 +27,11 @@ from .common import ints, same_rank, unknown_dims
 rank_keeping = composite(INLINE, fallback=same_rank)
 
 
-@composite(INLINE, fallback=lambda *_, body: [value.type for value in body.outputs.values()])
+def _call_types(*inputs: Value, body: Graph) -> list[Type]:
+    return [value.type for value in specialize(body, inputs).outputs.values()]
+
+
+@composite(INLINE, infer=_call_types, evaluate=lambda *inputs, body: tuple(body(*inputs)))
 def call(op: Builder, *inputs: Value, body: Graph) -> list[Value]:
     """A standard operator, as the function body that ONNX defines it by."""
     return op.inline(body, inputs)
@@ -190,3 +195,23 @@ def _range_type(start: Value, limit: Value, delta: Value, **_: Any) -> Type:
 @primitive(infer=_range_type)
 def arange(start: Array, limit: Array, delta: Array) -> Array:
     return np.arange(start.item(), limit.item(), delta.item()).astype(start.dtype)
+
+
+@composite(fallback=same_rank)
+def depth_to_space(op: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (n, c, h, w), b = x.shape, blocksize
+    depth = c // b**2
+    shape, perm = {
+        "DCR": ((n, b, b, depth, h, w), (0, 3, 4, 1, 5, 2)),
+        "CRD": ((n, depth, b, b, h, w), (0, 1, 4, 2, 5, 3)),
+    }[mode]
+    blocks = op.transpose(op.reshape(x, shape=shape), perm=perm)
+    return op.reshape(blocks, shape=(n, depth, h * b, w * b))
+
+
+@composite(fallback=same_rank)
+def space_to_depth(op: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (n, c, h, w), b = x.shape, blocksize
+    perm = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    blocks = op.transpose(op.reshape(x, shape=(n, c, h // b, b, w // b, b)), perm=perm)
+    return op.reshape(blocks, shape=(n, c * b * b, h // b, w // b))

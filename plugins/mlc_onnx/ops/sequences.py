@@ -1,0 +1,94 @@
+"""Sequences, which are lists of arrays, and optionals, which are their content or None."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mlc_ir import Array, Type, Value, primitive
+
+
+def _sequence_type(first: Value, *_: Any, **__: Any) -> Type:
+    return Type(first.type.dtype, None, "sequence")
+
+
+def _tensor_type(sequence: Value, *_: Any, **__: Any) -> Type:
+    return Type(sequence.type.dtype)
+
+
+@primitive(infer=lambda *, dtype: Type(dtype or np.float32, None, "sequence"))
+def sequence_empty(*, dtype: np.dtype[Any] | None = None) -> list[Array]:
+    return []
+
+
+@primitive(infer=_sequence_type)
+def sequence_construct(first: Array, *rest: Array) -> list[Array]:
+    return [first, *rest]
+
+
+@primitive(infer=lambda sequence, x, *_: _sequence_type(x))
+def sequence_insert(sequence: list[Array], x: Array, at: Array | None = None) -> list[Array]:
+    index = len(sequence) if at is None else at.item()
+    if abs(index) > len(sequence):
+        raise IndexError(f"position {index} is outside a sequence of {len(sequence)}")
+    return [*sequence[:index], x, *sequence[index:]]
+
+
+@primitive(infer=_sequence_type)
+def sequence_erase(sequence: list[Array], at: Array | None = None) -> list[Array]:
+    rest = list(sequence)
+    del rest[-1 if at is None else at.item()]
+    return rest
+
+
+@primitive(infer=_tensor_type)
+def sequence_at(sequence: list[Array], at: Array) -> Array:
+    return sequence[at.item()]
+
+
+@primitive(infer=lambda sequence: Type(np.int64, ()))
+def sequence_length(sequence: list[Array]) -> Array:
+    return np.array(len(sequence), np.int64)
+
+
+@primitive(infer=_tensor_type)
+def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: bool = False) -> Array:
+    return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
+
+
+@primitive(infer=_sequence_type)
+def split_to_sequence(
+    x: Array, sizes: Array | None = None, *, axis: int = 0, keepdims: bool = True
+) -> list[Array]:
+    length = x.shape[axis]
+    if sizes is not None and sizes.ndim:
+        if (sizes < 0).any() or sizes.sum() != length:
+            raise ValueError(f"cannot split a size of {length} into {sizes.tolist()}")
+        return np.split(x, np.cumsum(sizes)[:-1], axis)
+    step = 1 if sizes is None else max(sizes.item(), 0)
+    parts = np.split(x, range(0, length, step), axis)[1:]
+    return parts if keepdims or sizes is not None else [part.squeeze(axis) for part in parts]
+
+
+def _optional_type(x: Value | None = None, *, dtype: Any, sequence: bool) -> Type:
+    inner = x.type if x else Type(dtype, None, "sequence" if sequence else "")
+    return Type(inner.dtype, inner.shape, "optional_sequence" if inner.container else "optional")
+
+
+@primitive(infer=_optional_type)
+def optional(x: Any = None, *, dtype: np.dtype[Any] | None = None, sequence: bool = False) -> Any:
+    """The attributes say what an empty one would hold."""
+    return x
+
+
+@primitive(infer=lambda x=None: Type(bool, ()))
+def optional_has_element(x: Any = None) -> Array:
+    return np.array(x is not None)
+
+
+@primitive(infer=lambda x: Type(x.type.dtype, None, "sequence" * ("sequence" in x.type.container)))
+def optional_get_element(x: Any) -> Any:
+    if x is None:
+        raise ValueError("the optional is empty")
+    return x
