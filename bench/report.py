@@ -1,0 +1,170 @@
+"""Measures the models, then writes the tables and the plot of docs/benchmarks.md."""
+
+import contextlib
+import os
+import platform
+import re
+import statistics
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import mlc
+from mlc.commands.bench.harness import Engine, race
+from mlc.machine import usable_cores
+
+from . import machine, models
+from .cases import Case, engines_for
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
+TITLES = {
+    "native": "mlc",
+    "native-unfused": "mlc, no fusion",
+    "numpy": "mlc NumPy",
+    "numpy-unfused": "mlc NumPy, no fusion",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "tensorflow": "TensorFlow",
+    "xla": "XLA",
+}
+RIVALS = ("onnxruntime", "openvino")
+COLOURS = {
+    "native": "#c2410c",
+    "numpy": "#fdba74",
+    "onnxruntime": "#1e3a8a",
+    "openvino": "#60a5fa",
+    "tensorflow": "#9ca3af",
+}
+
+
+@dataclass
+class Result:
+    name: str
+    flops: int
+    error: float
+    cold: Engine  # the native backend, started with an empty cache
+    engines: dict[str, Engine]
+
+    def speed_up(self, peers=RIVALS, ours="native"):
+        """The time of the fastest of these peers over ours, or None if they did not run."""
+        present = [self.engines[peer] for peer in peers if peer in self.engines]
+        return min((peer.ratio(self.engines[ours]) for peer in present), default=None)
+
+
+def measure(name, root, rounds):
+    case = Case(name, root)
+    with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
+        os.environ["MLC_CACHE_DIR"] = cache
+        with case.start("native") as cold:
+            pass
+        engines = {engine: stack.enter_context(case.start(engine)) for engine in engines_for(name)}
+        race(engines.values(), rounds)
+        plan = mlc.compile(case.folder / "model.onnx", "numpy").plan(case.feed)
+    flops = sum(step.flops for step in plan.steps)
+    return Result(name, flops, engines["native"].error(case.expected), cold, engines)
+
+
+def table(results, columns):
+    """Markdown for columns given as {title: function of a result}."""
+    rows = [["model", *columns], ["---", *["--:"] * len(columns)]]
+    rows += [[result.name, *(cell(result) for cell in columns.values())] for result in results]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def figure(number, unit=""):
+    """Three significant digits, and no exponent."""
+    if number is None:
+        return ""
+    return f"{number:.{0 if number >= 100 else 1 if number >= 10 else 2}f}{unit}"
+
+
+def sections(results, peak):
+    def per_engine(names, read, suffix=""):
+        def cell(name):
+            return lambda r: figure(read(r.engines[name])) if name in r.engines else ""
+
+        return {TITLES[name] + suffix: cell(name) for name in names}
+
+    ratios = {
+        "GFLOP": lambda r: figure(r.flops / 1e9),
+        "mlc, ms": lambda r: figure(r.engines["native"].seconds * 1e3),
+        "share of peak": lambda r: f"{r.flops / r.engines['native'].seconds / peak:.0%}",
+        "speed-up": lambda r: f"**{figure(r.speed_up(), 'x')}**",
+        "over TensorFlow and XLA": lambda r: figure(r.speed_up(("tensorflow", "xla")), "x"),
+        "mlc NumPy over TensorFlow": lambda r: figure(r.speed_up(("tensorflow",), "numpy"), "x"),
+        "error": lambda r: f"{r.error:.0e}",
+    }
+    costs = {
+        "mlc cold, s": lambda r: figure(r.cold.first_seconds),
+        "mlc warm, s": lambda r: figure(r.engines["native"].first_seconds),
+        **per_engine(RIVALS, lambda engine: engine.first_seconds, ", s"),
+        **per_engine(("native", *RIVALS), lambda engine: engine.peak_bytes / 1e6, ", MB"),
+    }
+    yield table(results, ratios)
+    for title, names in (("reference models", models.REFERENCE), ("others", models.OTHERS)):
+        if found := [result.speed_up() for result in results if result.name in names]:
+            mean = statistics.geometric_mean(found)
+            yield f"Geometric mean speed-up on the {title}: {mean:.2f}x."
+    yield "### Milliseconds per run"
+    yield table(results, per_engine(TITLES, lambda engine: engine.seconds * 1e3))
+    yield "### Time to the first result, and peak memory"
+    yield table(results, costs)
+
+
+def plot(results, path):
+    canvas, axes = plt.subplots(figsize=(11, 4), layout="constrained")
+    places, width = np.arange(len(results)), 0.84 / len(COLOURS)
+    for index, (name, colour) in enumerate(COLOURS.items()):
+        speeds = [r.speed_up(ours=name) if name in r.engines else np.nan for r in results]
+        bars = axes.bar(
+            places + (index - 2) * width, speeds, width, color=colour, label=TITLES[name]
+        )
+        if name == "native":
+            axes.bar_label(bars, fmt="%.2f", fontsize=9)
+    axes.axhline(1, color="black", linewidth=0.6)
+    axes.set_xticks(places, [result.name for result in results], fontsize=9)
+    axes.set_ylabel("speed (1 = the faster of\nONNX Runtime and OpenVINO)")
+    axes.spines[["top", "right"]].set_visible(False)
+    canvas.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
+    canvas.savefig(path, dpi=110)
+
+
+def setting(peak):
+    tensorflow = metadata.packages_distributions()["tensorflow"][0]
+    packages = ("numpy", "onnxruntime", "openvino", tensorflow)
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
+    return (
+        f"{machine.describe()}, {usable_cores()} cores, with a measured peak of "
+        f"{peak / 1e9:.0f} GFLOP/s. Python {platform.python_version()}, {versions}."
+    )
+
+
+def main():
+    parser = models.command_line(__doc__)
+    parser.add_argument("--rounds", type=int, default=7, help="turns per engine (default: 7)")
+    parser.add_argument("--page", type=Path, default=PAGE, help="the page to rewrite")
+    arguments = parser.parse_args()
+    page, results = arguments.page, []
+    before, _, after = re.split(f"{BEGIN}|{END}", page.read_text("utf-8"))
+    peak = machine.peak_flops(usable_cores())
+    for name in arguments.names:
+        results.append(result := measure(name, arguments.models, arguments.rounds))
+        print(f"{name}: speed-up {result.speed_up():.2f}", file=sys.stderr)
+    peak = max(peak, machine.peak_flops(usable_cores()))
+    plot(results, picture := page.with_suffix(".png"))
+    parts = [
+        setting(peak),
+        f"![Speed by model and engine]({picture.name})",
+        *sections(results, peak),
+    ]
+    page.write_text("\n\n".join([before + BEGIN, *parts, END + after]), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

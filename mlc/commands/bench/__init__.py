@@ -1,0 +1,113 @@
+"""`mlc bench`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlc_ir import Graph, MlcError, interpret
+
+from ...errors import CheckFailed, unknown
+from ...feeds import check_feed
+from ...job import Job, command
+from .harness import PEERS, TOLERANCE, UNFUSED, Engine, race
+
+
+@command(inputs=True)
+@click.option(
+    "--against",
+    metavar="PEER,...",
+    help=f"Of {', '.join(PEERS)}; or none. Default: all that are installed and read the model.",
+)
+@click.option("--rounds", type=click.IntRange(1), default=5, help="Turns per engine. Default: 5.")
+def bench(job: Job, against: str | None, rounds: int) -> None:
+    """Time a model on each backend, with and without fusion, and on other engines."""
+    peers = _peers(against)
+    model = job.compile(backend="numpy")
+    graph, feed = (
+        model.graph(portable=True),
+        check_feed(job.feed(model), model.inputs, model.defaults),
+    )
+    with job.progress("computing the expected outputs"):
+        arrays = [feed[v.name] if v.name in feed else graph.defaults[v.name] for v in graph.inputs]
+        expected = dict(zip(graph.outputs, interpret(graph, arrays), strict=True))
+    options = job.options | {"plugins": [plugin.__file__ for plugin in job.options["plugins"]]}
+    backend = job.options.get("backend") and job.context.backend.name
+    ours = [
+        b + suffix
+        for b in ([backend] if backend else ["native", "numpy"])
+        for suffix in ("", UNFUSED)
+    ]
+    with contextlib.ExitStack() as stack:
+        scratch, engines = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
+        for name in [*ours, *peers]:
+            try:
+                source = _source(job, name, graph, scratch)
+                with job.progress(f"loading {name}"):
+                    engines.append(Engine(name, source, feed, expected, options))
+            except MlcError as error:
+                if against or name in ours:
+                    raise
+                job.note(f"note: left out, as {error}")
+            else:
+                stack.callback(engines[-1].close)
+        errors = {engine.name: engine.error(expected) for engine in engines}
+        with job.progress("timing"):
+            race(engines, rounds)
+    _print_table(engines, errors)
+    if wrong := [name for name, error in errors.items() if error > TOLERANCE]:
+        raise CheckFailed(f"the error of {', '.join(wrong)} is over {TOLERANCE:.0e}")
+
+
+def _peers(against: str | None) -> list[str]:
+    installed = [name for name, (module, _) in PEERS.items() if importlib.util.find_spec(module)]
+    if against is None:
+        return installed
+    names = list(dict.fromkeys(n for part in against.split(",") if (n := part.strip()) != "none"))
+    for name in names:
+        if name not in PEERS:
+            raise unknown("engine", name, PEERS)
+        if name not in installed:
+            raise MlcError(f"{name} is not installed: pip install 'mlc[bench]'")
+    return names
+
+
+def _source(job: Job, name: str, graph: Graph, scratch: Path) -> Path:
+    """The model, in a format that an engine reads."""
+    if name not in PEERS:
+        return job.source
+    wanted, importers = PEERS[name][1], job.context.registry.importers
+    formats = [key for key, importer in importers.items() if importer.accepts(job.source)]
+    if wanted == "tensorflow":
+        return _for_tensorflow(job, name, formats)
+    if formats[:1] == ["onnx"] and "outputs" not in job.options:
+        return job.source
+    if not (exported := scratch / "model.onnx").exists():
+        job.note("note: engines that read ONNX get the model as mlc exports it")
+        job.context.registry.exporters["onnx"].save(graph.copy(), exported, job.context)
+    return exported
+
+
+def _for_tensorflow(job: Job, name: str, formats: list[str]) -> Path:
+    if {"saved_model", "keras", "graphdef"} & set(formats):
+        return job.source
+    if (twin := job.source.with_name("saved_model")).is_dir():
+        job.note(f"note: {name} runs {twin}")
+        return twin
+    raise MlcError(f"{name} needs a SavedModel, a Keras file or a GraphDef")
+
+
+def _print_table(engines: list[Engine], errors: Mapping[str, float]) -> None:
+    rows: list[tuple[Any, ...]] = [("engine", "ms", "ratio", "first result, s", "peak MB", "error")]
+    for engine in engines:
+        timing = f"{engine.seconds * 1e3:.3f}", f"{engine.ratio(engines[0]):.2f}"
+        costs = f"{engine.first_seconds:.2f}", f"{engine.peak_bytes / 1e6:.0f}"
+        rows.append((engine.name, *timing, *costs, f"{errors[engine.name]:.0e}"))
+    for row in rows:
+        print("{:16}{:>11}{:>8}{:>18}{:>10}{:>8}".format(*row))
