@@ -16,6 +16,15 @@ from .containment import summary
 from .missing_ops import DOMAIN, supply_missing_ops
 
 OPSET = 18
+# tf2onnx takes integers through float32 for these, which rounds large ones.
+DIRECT = {
+    "Greater": "Greater",
+    "GreaterEqual": "GreaterOrEqual",
+    "Less": "Less",
+    "LessEqual": "LessOrEqual",
+    "Maximum": "Max",
+    "Minimum": "Min",
+}
 
 
 def convert(
@@ -27,15 +36,33 @@ def convert(
     main, subgraphs = parse()
     for each in (main, *subgraphs):
         each.set_config(None, OPSET, [onnx.helper.make_opsetid(DOMAIN, 1)])
+        _fix_node_order(each)
+    handlers = {op: (_keep_integers, [kind]) for op, kind in DIRECT.items()}
+    handlers["ReverseV2"] = (lambda *_: None, [])  # left for a builder, which makes it a view
     with _naming_failed_nodes():
         main = tfonnx.process_graphs(
-            main, subgraphs, None, [], [], False, None, None, None, is_tflite
+            main, subgraphs, handlers, [], [], False, None, None, None, is_tflite
         )
     _tidy(main)
     # tf2onnx's optimiser is left out: it is slow, renames nodes, and mlc's passes do its work.
     graph = context.load(main.make_model(""))
     supply_missing_ops(graph)
     return graph
+
+
+def _fix_node_order(graph: Any) -> None:
+    """tf2onnx visits nodes in the order of a set, but must rewrite an inner loop first."""
+    extract = graph.extract_sub_graph_nodes
+    graph.extract_sub_graph_nodes = lambda *args, **kwargs: sorted(
+        extract(*args, **kwargs), key=lambda node: (-node.name.count("/"), node.name)
+    )
+
+
+def _keep_integers(graph: Any, node: Any, *_: Any) -> None:
+    """The handler of the DIRECT ops. Later, one operand may become a loop's int64 counter."""
+    if node.type == "Less" and graph.get_dtype(node.input[0]) == onnx.TensorProto.INT32:
+        casts = [graph.make_node("Cast", [x], {"to": onnx.TensorProto.INT64}) for x in node.input]
+        graph.replace_inputs(node, [cast.output[0] for cast in casts])
 
 
 @contextmanager

@@ -60,6 +60,12 @@ def _bucketize(op: Builder, x: Value, boundaries: list[float], **_: Any) -> Valu
     return op.reduce_sum(passed, axes=(-1,), keepdims=False)
 
 
+def _reverse(op: Builder, x: Value, axes: Value, **_: Any) -> Value:
+    for axis in axes.array.ravel().tolist():
+        x = op.slice(x, axis=axis, step=-1)
+    return x
+
+
 def _gelu(op: Builder, x: Value, approximate: bool = False, **_: Any) -> Value:
     return op.gelu(x, approximate="tanh" if approximate else "none")
 
@@ -81,6 +87,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "Mod": lambda op, x, y, **_: op.fmod(x, y),
     "MulNoNan": lambda op, x, y, **_: _zero_where_zero(op, y, x * y),
     "Rank": lambda op, x, **_: op.identity(op.const(x.rank, np.int32)),
+    "ReverseV2": _reverse,
     "Snapshot": lambda op, x, **_: op.identity(x),
     "TruncateMod": lambda op, x, y, **_: op.fmod(x, y),
     "Xdivy": lambda op, x, y, **_: _zero_where_zero(op, x, x / y),
