@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import mmap
 import re
 import sys
@@ -16,8 +16,8 @@ GRAPH_DEF = re.compile(rb"\n%b\n%b[\w./>:-]+\x12[\x01-\x7f][A-Z_]" % (_LENGTH, _
 SAVED_MODEL = re.compile(rb"\x08\x01\x12%b\n" % _LENGTH)
 GRAPH_DEF_TEXT = re.compile(r"(?:\s|#.*\n)*+(?:node|versions|library)\s*:?\s*[{<]")
 SAVED_MODEL_TEXT = re.compile(r"(?:\s|#.*\n)*+(?:saved_model_schema_version|meta_graphs)\b")
-# The op that ends a serialised tf.data pipeline, which is no model.
-PIPELINE_END = re.compile(rb"\x12\x07_Retval|op\s*:\s*[\"']_Retval")
+# The op that ends a serialised tf.data pipeline, which is no model. The last is UTF-16.
+PIPELINE_END = re.compile(rb"\x12\x07_Retval|op\s*:\s*[\"']_Retval|_\0R\0e\0t\0v\0a\0l")
 HDF5, ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 KERAS_PARTS = ("config.json", "model.weights.h5")
@@ -31,8 +31,7 @@ def head(source: Any) -> bytes:
 
 
 def as_text(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def _holds(path: Path, pattern: re.Pattern[bytes]) -> bool:
