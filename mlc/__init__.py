@@ -1,6 +1,7 @@
 """mlc: a plugin-based compiler for ML models on CPU."""
 
 from mlc_ir import (
+    ASSOCIATIVE,
     COMMUTATIVE,
     ELEMENTWISE,
     Builder,
@@ -26,6 +27,7 @@ from .model import Model
 from .passes import Pass, graph_pass, rewrite_pass
 
 __all__ = [
+    "ASSOCIATIVE",
     "COMMUTATIVE",
     "ELEMENTWISE",
     "Backend",

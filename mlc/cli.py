@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
-from mlc_ir import MlcError
+from mlc_ir.errors import MlcError, NodeError
 
 from .errors import CheckFailed
 from .registry import Registry
@@ -35,23 +36,34 @@ EVERYWHERE = [
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Exit with 0, 1 for a user's error, 2 for usage, or 3 when a check finds something."""
     args = list(sys.argv[1:] if args is None else args)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may be any text
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _program(args).main(args, "mlc")
+        _run(args)
     except MlcError as error:
         click.echo(f"error: {error}", err=True)
         sys.exit(3 if isinstance(error, CheckFailed) else 1)
+
+
+def _run(args: list[str]) -> NoReturn:
+    given = _read_ahead(args)
+    registry = Registry(dict.fromkeys(given.get("plugins", ())))
+    try:
+        _program(registry, given).main(args, "mlc")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        click.echo(f"error: {where}{error.strerror or error}", err=True)
-        sys.exit(1)
-    except MemoryError:
-        click.echo("error: out of memory", err=True)
-        sys.exit(1)
+        raise MlcError(f"{where}{error.strerror or error}") from error
+    except MemoryError as error:
+        raise MlcError("out of memory") from error
+    except Exception as error:
+        # A NodeError may stand for an exception in a plugin's op.
+        is_explained = isinstance(error, MlcError) and not isinstance(error, NodeError)
+        if is_explained or (blamed := registry.blame(error)) is None:
+            raise
+        raise blamed from error
 
 
-def _program(args: list[str]) -> click.Group:
-    given = _read_ahead(args)
-    registry = Registry(given.get("plugins", ()))
+def _program(registry: Registry, given: dict[str, list[str]]) -> click.Group:
     skipped = [name for names in given.get("skip_passes", ()) for name in names.split(",")]
     for name in skipped:
         registry.find_pass(name)

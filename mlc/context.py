@@ -27,7 +27,8 @@ class Options:
     signature: str | None = None  # of a SavedModel
     exact: bool = False  # change rounding by no more than reordering a sum does
     skip_passes: tuple[str, ...] = ()
-    verify: bool = False  # check structure and values after each pass
+    # Check structure and values after each pass, on made-up inputs or on these.
+    verify: bool | Mapping[str, Any] = False
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ class Context:
         """Say what slow work is starting."""
         log.info("%s", message)
 
-    def remark(self, kind: str, node: Node, message: str, **facts: Any) -> None:
-        self.remarks.append(Remark(self.running, kind, node.label, message, facts))
+    def remark(self, kind: str, node: Node | None, message: str, **facts: Any) -> None:
+        self.remarks.append(Remark(self.running, kind, node.label if node else "", message, facts))
 
     def load(self, source: Any) -> Graph:
         """Import with this compilation's plugins and options: how importers hand over."""
@@ -82,9 +83,9 @@ class Context:
         self.run_stages(graph, LOWERING)
 
     def run_stages(self, graph: Graph, stages: Sequence[str]) -> None:
-        from .pipeline import run_stages
+        from .pipeline import default_passes, run_passes
 
-        run_stages(graph, stages, self)
+        run_passes(graph, default_passes(stages, self), self)
 
     def fork(self, **options: Any) -> Context:
         """A context with remarks of its own, and these options changed."""

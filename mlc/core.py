@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mlc_ir import Graph, MlcError, from_text, to_text
 
+from .atomic import new_file
 from .formats import Exporter, Importer
 from .hooks import hookimpl
 
@@ -30,13 +31,17 @@ def _is_text(source: Any) -> bool:
 
 def _load_text(path: Path, context: Context) -> Graph:
     try:
-        return from_text(path.read_text("utf-8-sig"), context.ops)
+        graph = from_text(path.read_text("utf-8-sig"), context.ops)
+        if len({value.name for value in graph.inputs} - {""}) < len(graph.inputs):
+            raise MlcError("each input of a model needs a name of its own")
+        return graph
     except (MlcError, UnicodeError) as error:
         raise MlcError(f"{path}: {error}") from error
 
 
 def _save_text(graph: Graph, path: Path, context: Context) -> None:
-    path.write_text(to_text(graph), "utf-8")
+    with new_file(path) as file:
+        file.write(to_text(graph).encode())
 
 
 @hookimpl

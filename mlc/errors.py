@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import difflib
-import sysconfig
+import linecache
+import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import mlc_ir
 from mlc_ir import MlcError
 
-_LIBRARIES = ("numpy", "pluggy", "click")
-_OURS = {Path(__file__).parent, Path(mlc_ir.__file__).parent}
+# The packages that call plugins.
+_CALLERS = {"mlc", "mlc_ir", "click", "pluggy", *sys.stdlib_module_names}
 
 
 class CheckFailed(MlcError):
@@ -24,28 +23,34 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> MlcError:
     known = list(known)
     if close := difflib.get_close_matches(name, known, 1):
         return MlcError(f"there is no {kind} {name!r}; did you mean {close[0]!r}?")
-    return MlcError(f"there is no {kind} {name!r}; choose from: {', '.join(known) or '(none)'}")
+    listed = ", ".join(known[:20]) + ", ..." * (len(known) > 20)
+    return MlcError(f"there is no {kind} {name!r}; choose from: {listed or '(none)'}")
 
 
 @contextmanager
-def blaming(who: str, passing: type[Exception] | tuple[()] = MlcError) -> Iterator[None]:
-    """Report an exception as the fault of `who`, unless it is of the class `passing`."""
+def blaming(who: str, always: bool = False) -> Iterator[None]:
+    """Report an exception as the fault of `who`. An MlcError passes, unless `always`."""
     try:
         yield
-    except (MemoryError, passing) if passing else MemoryError:  # noqa: B030
-        raise
     except Exception as error:
-        what = str(error) if isinstance(error, MlcError) else f"{type(error).__name__}: {error}"
-        raise MlcError(f"{who}: {what}{_last_line(error)}") from error
+        if isinstance(error, MemoryError | CheckFailed if always else MemoryError | MlcError):
+            raise
+        called = (package for package, _ in frames(error) if package not in _CALLERS)
+        raise fault(who, error, next(called, "")) from error
 
 
-def _last_line(error: BaseException) -> str:
-    """In place of a traceback: the innermost line that is neither mlc's nor a library's."""
-    standard = sysconfig.get_path("stdlib")
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        is_standard = frame.filename.startswith(standard) and "site-packages" not in path.parts
-        is_library = is_standard or not set(_LIBRARIES).isdisjoint(path.parts)
-        if frame.line and not is_library and _OURS.isdisjoint(path.parents):
-            return f"\n  {path}, line {frame.lineno}: {frame.line}"
-    return ""
+def fault(who: str, error: Exception, package: str) -> MlcError:
+    """In place of a traceback, the message ends with the last line that ran in `package`."""
+    what = str(error) if isinstance(error, MlcError) else f"{type(error).__name__}: {error}"
+    lines = [line for owner, line in frames(error) if owner == package]
+    return MlcError("\n  ".join([f"{who}: {what}", *lines[-1:]]))
+
+
+def frames(error: BaseException | None) -> Iterator[tuple[str, str]]:
+    """The package and the line of each call that led to an error or its causes, outermost first."""
+    while error:
+        for frame, number in traceback.walk_tb(error.__traceback__):
+            file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+            text = linecache.getline(file, number).strip()
+            yield module.partition(".")[0], f"{file}, line {number}: {text}"
+        error = error.__cause__

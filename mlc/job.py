@@ -5,25 +5,29 @@ from __future__ import annotations
 import functools
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from mlc_ir import Array, Graph, MlcError, Type
 
 from . import api
-from .context import Context
-from .errors import unknown
+from .context import Context, Remark
+from .feeds import check_shapes
+from .loading import select_outputs
 from .model import Model
+from .npz import read_arrays
 from .plan import Plan
 from .progress import showing_progress
 from .samples import sample
 
 if TYPE_CHECKING:
     import click
+
+
+class SizesNeeded(MlcError):
+    """Some of the sizes of an input are not known."""
 
 
 class Job:
@@ -47,64 +51,74 @@ class Job:
     def load(self) -> Graph:
         """The graph as imported."""
         with self.progress("importing"):
-            return self.context.load(self.source)
+            graph = self.context.load(self.source)
+        if self.context.options.outputs is not None:
+            select_outputs(graph, self.context.options.outputs)
+        return graph
 
     def compile(self, source: Any = None, **options: Any) -> Model:
         """Compile MODEL, or another source. `options` replace those of the command line."""
         with self.progress("compiling"):
             return api.compile(source or self.source, **(self.options | options))
 
-    def feed(self, model: Model | Graph) -> dict[str, Array]:
-        """The arrays of --inputs, or else made-up ones of the sizes that --shape gives."""
-        if self._inputs:
-            return _read_arrays(self._inputs)
-        if isinstance(model, Graph):
-            types = {value.name: value.type for value in model.inputs}
-        else:
-            types = model.inputs
-        shapes = self.options.get("input_shapes", {})
-        given = {_input_name(name, types): shape for name, shape in shapes.items()}
-        optional = getattr(model, "defaults", ())
-        needed = {n: t for n, t in types.items() if n in given or n not in optional}
-        sized = {n: Type(t.dtype, given.get(n, _batch_of_one(t))) for n, t in needed.items()}
+    @functools.cached_property
+    def given_feed(self) -> dict[str, Array] | None:
+        """The arrays of --inputs."""
+        return read_arrays(self._inputs) if self._inputs else None
+
+    def shapes(self, model: Model | Graph) -> dict[str, Any]:
+        """Each input's sizes, from --inputs, --shape or the model. An unknown batch is 1."""
+        if self.given_feed is not None and isinstance(model, Model):
+            return {name: array.shape for name, array in self.given_feed.items()}
+        types = _input_types(model)
+        asked = model.input_shapes if isinstance(model, Model) else self.options.get("input_shapes")
+        fed = {name: array.shape for name, array in (self.given_feed or {}).items()}
+        given = check_shapes(fed or asked or {}, types)
+        guessed = {n: t for n, t in types.items() if n not in given and n not in model.defaults}
+        sized = given | {name: _batch_of_one(type) for name, type in guessed.items()}
         if lacking := [name for name, type in sized.items() if not type.is_static]:
             inputs = ", ".join(f"{name} ({types[name]})" for name in lacking)
             flags = " ".join(f"--shape {name}={_template(sized[name])}" for name in lacking)
-            raise MlcError(f"sizes are needed for {inputs}: give {flags}")
-        if guessed := [name for name in sized if name not in given and not types[name].is_static]:
-            self.note(f"note: taking the batch size of {', '.join(guessed)} as 1; see --shape")
-        return {name: sample(type, seed) for seed, (name, type) in enumerate(sized.items())}
+            is_plain = not any(types[name].container for name in lacking)
+            advice = f"give {flags}" if is_plain else "only Python can feed such inputs"
+            raise SizesNeeded(f"sizes are needed for {inputs}: {advice}")
+        if batched := [name for name, type in guessed.items() if not type.is_static]:
+            self.note(f"note: taking the batch size of {', '.join(batched)} as 1; see --shape")
+        return {name: sized[name].shape for name in types if name in sized}
+
+    def feed(
+        self, model: Model | Graph, shapes: Mapping[str, Any] | None = None
+    ) -> dict[str, Array]:
+        """The arrays of --inputs, or else made-up ones of these shapes (default: `shapes`)."""
+        if self.given_feed is not None:
+            return self.given_feed
+        types, sizes = _input_types(model), (shapes or self.shapes(model)).items()
+        return {n: sample(Type(types[n].dtype, s), seed) for seed, (n, s) in enumerate(sizes)}
 
     def plan(self, model: Model, feed: Mapping[str, Any]) -> Plan:
         """The plan that runs these inputs."""
         with self.progress("compiling"):
             return model.plan(feed)
 
+    def report_checks(self, remarks: Sequence[Remark]) -> None:
+        """Pass on what --verify found short of a failure."""
+        found = [each.message for each in remarks if each.kind in ("approximation", "unchecked")]
+        for message in dict.fromkeys(found):
+            self.note(f"note: {message}")
 
-def _input_name(name: str, types: Mapping[str, Type]) -> str:
-    for spelling in (name, f"{name}:0"):
-        if spelling in types:
-            return spelling
-    raise unknown("input", name, types)
+
+def _input_types(model: Model | Graph) -> dict[str, Type]:
+    return model.inputs if isinstance(model, Model) else {v.name: v.type for v in model.inputs}
 
 
-def _batch_of_one(type: Type) -> Any:
-    if type.container:
-        raise MlcError(f"mlc cannot make up an input of type {type}: use the Python API")
-    return (1, *type.shape[1:]) if type.shape and not isinstance(type.shape[0], int) else type.shape
+def _batch_of_one(type: Type) -> Type:
+    is_batched = type.shape and not isinstance(type.shape[0], int)
+    return Type(type.dtype, (1, *type.shape[1:]), type.container) if is_batched else type  # type: ignore[index]
 
 
 def _template(type: Type) -> str:
     dims = ("N", "...") if type.shape is None else type.shape
     return ",".join(str(dim) if isinstance(dim, int) or dim == "..." else "N" for dim in dims)
-
-
-def _read_arrays(path: Path) -> dict[str, Array]:
-    with path.open("rb") as file:
-        try:
-            return dict(np.load(file).items())
-        except Exception as error:
-            raise MlcError(f"{path} is not an .npz file of arrays") from error
 
 
 def _parse_shapes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[str, Any]:

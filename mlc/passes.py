@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from mlc_ir import Graph, MlcError, Node, Rule, apply_rules
 
+from .errors import unknown
+
 if TYPE_CHECKING:
     from .context import Context
 
@@ -22,11 +24,22 @@ class Pass:
     """`run(graph, context)` edits the graph. Its keyword-only parameters are the options."""
 
     name: str
-    run: Callable[..., None]
+    run: Callable[..., object]
     stage: str = "rewrite"
     before: Sequence[str] = ()
     after: Sequence[str] = ()
     default: bool = True  # if not, it runs only when it is named
+    max_error: float = 0.0  # by which it may change an output, as a share of its largest element
+    rules: Sequence[Rule] = ()  # what `mlc opt --explain` asks
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.replace("-", "_").isidentifier():
+            raise MlcError(f"a pass's name is a word, such as 'my_pass', not {self.name!r}")
+        if self.stage not in STAGES:
+            raise unknown("stage", str(self.stage), STAGES)
+        for field in ("before", "after"):
+            if isinstance(name := getattr(self, field), str):
+                object.__setattr__(self, field, [name])
 
 
 def graph_pass(
@@ -35,13 +48,18 @@ def graph_pass(
     before: Sequence[str] = (),
     after: Sequence[str] = (),
     default: bool = True,
+    max_error: float = 0.0,
 ) -> Callable[[Callable[..., None]], Pass]:
     """Make a pass of `function(graph, context, *, option=...)`, under the function's name."""
-    return lambda run: Pass(run.__name__, run, stage, before, after, default)
+    if callable(stage):
+        raise MlcError("write @mlc.graph_pass(), with parentheses")
+    return lambda run: Pass(run.__name__, run, stage, before, after, default, max_error)
 
 
-def rewrite_pass(name: str, rules: Sequence[Rule], stage: str = "rewrite", **order: Any) -> Pass:
-    """A pass that applies rules until none matches. `order` is as for `graph_pass`."""
+def rewrite_pass(name: str, rules: Sequence[Rule], stage: str = "rewrite", **others: Any) -> Pass:
+    """A pass that applies rules until none matches. The `others` are as for `graph_pass`."""
+    if not isinstance(rules, Sequence) or not all(isinstance(each, Rule) for each in rules):
+        raise MlcError(f"pass {name} needs a list of rules, made with @mlc.rule")
 
     def run(graph: Graph, context: Context) -> None:
         def applied(rule: Rule, node: Node) -> None:
@@ -49,24 +67,30 @@ def rewrite_pass(name: str, rules: Sequence[Rule], stage: str = "rewrite", **ord
 
         apply_rules(graph, rules, applied)
 
-    return Pass(name, run, stage, **order)
+    return Pass(name, run, stage, rules=rules, **others)
 
 
 def in_order(passes: Iterable[Pass]) -> list[Pass]:
     """By stage, then by `before` and `after`, then as registered."""
     by_name = {each.name: each for each in passes}
-    needs = {name: set(each.after) & by_name.keys() for name, each in by_name.items()}
-    for name, each in by_name.items():
-        for later in set(each.before) & by_name.keys():
-            needs[later].add(name)
     rank = {name: (STAGES.index(p.stage), i) for i, (name, p) in enumerate(by_name.items())}
-    sorter = graphlib.TopologicalSorter(needs)
+    sorter = graphlib.TopologicalSorter[str](dict.fromkeys(by_name, ()))
+    for name, each in by_name.items():
+        for other in (*each.before, *each.after):
+            if other not in by_name:
+                raise MlcError(f"pass {name} cannot be placed: {unknown('pass', other, by_name)}")
+        for first, second in [(name, n) for n in each.before] + [(n, name) for n in each.after]:
+            if rank[first][0] > rank[second][0]:
+                raise MlcError(
+                    f"pass {first} cannot run before {second}: its stage, "
+                    f"{by_name[first].stage}, comes after {by_name[second].stage}"
+                )
+            sorter.add(second, first)
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
-        raise MlcError(
-            f"these passes form an ordering cycle: {' -> '.join(error.args[1])}"
-        ) from None
+        cycle = " -> ".join(error.args[1])
+        raise MlcError(f"these passes form an ordering cycle: {cycle}") from None
     ready: list[str] = []
     order = []
     while sorter.is_active():

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 log = logging.getLogger("mlc")
 
+ERASE_LINE = "\r\x1b[K"
 TERMINAL_PAUSE = 0.25  # seconds between redraws of the status line
 LOG_PAUSE = 2.0  # between lines, where stderr is no terminal
 
@@ -22,7 +23,11 @@ class _Status(logging.Handler):
         self.message, self.done = message, threading.Event()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            self.message = record.getMessage()
+        else:
+            start = ERASE_LINE if sys.stderr.isatty() else ""
+            print(f"{start}note: {record.getMessage()}", file=sys.stderr)
 
     def show(self) -> None:
         start, shown, on_terminal = time.monotonic(), "", sys.stderr.isatty()
@@ -30,12 +35,12 @@ class _Status(logging.Handler):
             line = f"[{time.monotonic() - start:.0f} s] {self.message}"
             if on_terminal:
                 width = shutil.get_terminal_size().columns - 1
-                print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+                print(ERASE_LINE + line[:width], end="", file=sys.stderr, flush=True)
             elif shown != self.message:
                 print(line, file=sys.stderr, flush=True)
             shown = self.message
         if on_terminal and shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            print(ERASE_LINE, end="", file=sys.stderr, flush=True)
 
 
 @contextmanager

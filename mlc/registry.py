@@ -17,7 +17,8 @@ from mlc_ir import CORE_OPS, MlcError, Op
 
 from . import core, hooks
 from .backend import Backend
-from .errors import blaming, unknown
+from .errors import blaming, fault, frames, unknown
+from .fingerprints import built_in
 from .formats import Exporter, Importer
 from .passes import Pass, in_order
 
@@ -39,9 +40,13 @@ def _load_file(path: Path) -> ModuleType:
     module = ModuleType(f"mlc_plugin_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    with blaming(f"plugin {path} failed to import", passing=()):
+    with blaming(f"plugin {path} failed to import", always=True):
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _module_of(plugin: Any) -> str:
+    return plugin.__name__ if isinstance(plugin, ModuleType) else type(plugin).__module__
 
 
 def _name_of(plugin: Any) -> str:
@@ -57,39 +62,43 @@ class Registry:
         self._owners: dict[tuple[str, str], str] = {("mlc_ops", op): "core" for op in CORE_OPS}
         self._register(core, "core")
         for entry in _installed():
-            with blaming(f"plugin {entry.name} ({entry.value}) failed to import", passing=()):
+            with blaming(f"plugin {entry.name} ({entry.value}) failed to import", always=True):
                 plugin = entry.load()
             self._register(plugin, entry.name)
-        given = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+        given = [plugins] if isinstance(plugins, str | os.PathLike | ModuleType) else plugins
         # The plugins that were given beside the installed ones.
         self.extra = [_load_file(Path(p)) if isinstance(p, str | os.PathLike) else p for p in given]
         for plugin in self.extra:
             self._register(plugin, _name_of(plugin))
+            if not self.manager.get_hookcallers(plugin):
+                raise MlcError(
+                    f"plugin {_name_of(plugin)} has none of the hooks {', '.join(HOOKS)}"
+                )
 
     def _register(self, plugin: Any, name: str) -> None:
         if self.manager.is_registered(plugin):
             return
         while self.manager.has_plugin(name):
             name += "'"
-        with blaming(f"plugin {name}", passing=()):
+        with blaming(f"plugin {name}", always=True):
             for attr in dir(plugin):
                 is_marked = self.manager.parse_hookimpl_opts(plugin, attr) is not None
                 if is_marked and attr not in HOOKS:
                     raise unknown("hook", attr, HOOKS)
-                if not is_marked and attr.startswith("mlc_") and callable(getattr(plugin, attr)):
+                if not is_marked and attr in HOOKS and callable(getattr(plugin, attr)):
                     raise MlcError(f"{attr} needs the decorator @mlc.hookimpl")
             self.manager.register(plugin, name)
-            if not self.manager.get_hookcallers(plugin) and plugin in getattr(self, "extra", ()):
-                raise MlcError(f"it has no hook; the hooks are {', '.join(HOOKS)}")
 
     def _collect(self, hook: str, kind: type) -> dict[str, Any]:
         found = {}
         for each in getattr(self.manager.hook, hook).get_hookimpls():
-            with blaming(f"plugin {each.plugin_name}, in {hook}", passing=()):
+            with blaming(f"plugin {each.plugin_name}, in {hook}", always=True):
                 items = each.function() or ()
                 for item in items if isinstance(items, Iterable) else [items]:
                     if not isinstance(item, kind):
-                        raise MlcError(f"it returned {item!r}, which is no {kind.__name__}")
+                        raise MlcError(
+                            f"it returned a {type(item).__name__}, not a {kind.__name__}"
+                        )
                     name = item.name  # type: ignore[attr-defined]
                     owner = self._owners.setdefault((hook, name), each.plugin_name)
                     if name in found or owner != each.plugin_name:
@@ -101,6 +110,15 @@ class Registry:
         """The plugin that registered something."""
         return self._owners[hook, name]
 
+    def blame(self, error: Exception) -> MlcError | None:
+        """The error as the fault of a plugin that is not built in, if it came through one."""
+        named = [pair for pair in self.manager.list_name_plugin() if pair[0] not in built_in()]
+        packages = {_module_of(plugin).partition(".")[0]: name for name, plugin in named}
+        culprits = [package for package, _ in frames(error) if package in packages]
+        if not culprits:
+            return None
+        return fault(f"plugin {packages[culprits[-1]]} failed", error, culprits[-1])
+
     @cached_property
     def ops(self) -> dict[str, Op]:
         return {**CORE_OPS, **self._collect("mlc_ops", Op)}
@@ -111,7 +129,13 @@ class Registry:
 
     @cached_property
     def exporters(self) -> dict[str, Exporter]:
-        return self._collect("mlc_exporters", Exporter)
+        exporters = self._collect("mlc_exporters", Exporter)
+        writers: dict[str, str] = {}
+        for name, each in exporters.items():
+            for suffix in each.suffixes:
+                if writers.setdefault(suffix, name) != name:
+                    raise MlcError(f"exporters {writers[suffix]} and {name} both write {suffix}")
+        return exporters
 
     @cached_property
     def passes(self) -> list[Pass]:

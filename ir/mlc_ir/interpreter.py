@@ -101,6 +101,7 @@ def evaluate(
         return [r if r is None or isinstance(r, list) else np.asarray(r) for r in results]
     if not op.decompose:
         raise MlcError("mlc cannot run it")
+    attrs = {key: attr.graph if isinstance(attr, Subgraph) else attr for key, attr in attrs.items()}
     graph = Graph(ops=ops)
     graph.cursor = eager = _Eager(graph, None, fold=True)
     values = [None if data is None else _hold(graph, data) for data in operands]

@@ -87,6 +87,8 @@ class Rule:
             fits = old.type.admits(new.type) if new.producer in added else old.type == new.type
             if not fits:
                 return f"the replacement has type {new.type}, not {old.type}"
+        if (last := values[0].producer) and last in added:
+            last.name = last.name or node.name
         graph.replace(node, values)
         return ""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .attributes import check_attributes
 from .builder import BAD_OPERANDS, blame, infer_types
 from .errors import MlcError
@@ -11,21 +13,22 @@ from .types import Type
 
 def verify(graph: Graph) -> None:
     """Raise an MlcError that names the first fault, in this graph or one nested in it."""
+    hints: dict[Any, Any] = {}
     for each in graph.graphs():
-        _verify_one(each)
+        _verify_one(each, hints)
 
 
-def _verify_one(graph: Graph) -> None:
-    defined, hints = set(graph.inputs), {}  # type: ignore[var-annotated]
+def _verify_one(graph: Graph, hints: dict[Any, Any]) -> None:
+    defined = set(graph.inputs)
     for value in graph.inputs:
         default = graph.defaults.get(value.name)
         if default is not None and not value.type.admits(Type.of(default)):
             raise MlcError(f"the default of {value!r} has the type {Type.of(default)}")
     for node in graph:
         try:
-            for index, value in enumerate(node.inputs):
-                if value is not None:
-                    _check_use(graph, value, (node, index), defined)
+            for index, operand in enumerate(node.inputs):
+                if operand is not None:
+                    _check_use(graph, operand, (node, index), defined)
             check_attributes(node, hints)
             _check_types(graph, node)
         except (MlcError, *BAD_OPERANDS) as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ..pass_options import options_of
 from ..passes import Pass
 from ..registry import Registry
 
@@ -32,7 +33,10 @@ def plugins(options: dict[str, Any]) -> None:
     width = max(map(len, offers["passes"]), default=0)
     for each in registry.passes:
         owner, state = registry.owner("mlc_passes", each.name), _state(each, options["skip_passes"])
-        print(f"  {each.stage:9} {each.name:{width}}  {owner}{state}")
+        known = ", ".join(options_of(each))
+        print(
+            f"  {each.stage:9} {each.name:{width}}  {owner}{state}{known and '; options: '}{known}"
+        )
 
 
 def _state(each: Pass, skipped: list[str]) -> str:
