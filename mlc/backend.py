@@ -26,6 +26,10 @@ class Backend(ABC):
         """Whether elementwise work on this node's result may join its kernel."""
         return False
 
+    def cache_key(self) -> str:
+        """What its executables depend on besides the graph, such as the CPU."""
+        return ""
+
     @abstractmethod
     def compile(self, graph: Graph, context: Context) -> Executable:
         """Compile a graph of claimed nodes and `fused` regions of them."""

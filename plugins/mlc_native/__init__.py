@@ -1,1 +1,39 @@
-"""The native backend."""
+"""The native backend: vector machine code for this CPU, generated with llvmlite."""
+
+from __future__ import annotations
+
+import os
+
+import mlc
+
+
+class Native(mlc.Backend):
+    name = "native"
+    priority = 10 if os.name == "posix" else -10  # its threads need pthreads
+
+    def claims(self, node: mlc.Node) -> bool:
+        from .emit import claims
+
+        return claims(node)
+
+    def takes_epilogue(self, node: mlc.Node) -> bool:
+        from .emit import WITH_EPILOGUE
+
+        return node.op.name in WITH_EPILOGUE
+
+    def compile(self, graph: mlc.Graph, context: mlc.Context) -> mlc.Executable:
+        from .emit import compile_segment
+        from .target import host
+
+        return compile_segment(graph, context, host())
+
+    def cache_key(self) -> str:
+        from .jit import VERSION
+        from .target import host
+
+        return f"{host()} {VERSION}"
+
+
+@mlc.hookimpl
+def mlc_backends() -> list[mlc.Backend]:
+    return [Native()]

@@ -18,6 +18,7 @@ def mlc_passes() -> list[mlc.Pass]:
         recognise.canonicalise,
         recognise.recognise,
         decompose.decompose,
+        decompose.lower_scans,
         layout.sink_views,
         weights.fold_pads,
         weights.fold_scales,

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import mlc
-from mlc import Context, Graph, MlcError, Node
+from mlc import Context, Graph, MlcError, Node, Type
+from mlc_ir import specialize
 
 MAX_DEPTH = 64  # of composites inside composites
 
@@ -63,3 +64,19 @@ def _bound(body: Graph, fixed: list[mlc.Value]) -> Graph:
             body.replace_uses(inner, body.constant(outer.const))
             body.inputs.remove(inner)
     return body
+
+
+@mlc.graph_pass("lower", after=["bind_constants"])
+def lower_scans(graph: Graph, context: Context) -> None:
+    """Lower the body of each scan whose sizes are known, so that a backend can claim the loop."""
+    for node in graph:
+        values = (*node.operands, *node.outputs)
+        if node.op.name == "scan" and all(value.type.is_static for value in values):
+            rows = range(node.attrs["states"], CHANGING_INPUTS["scan"](node.attrs))
+            types = [
+                Type(v.dtype, v.shape[1:]) if i in rows else v.type
+                for i, v in enumerate(node.operands)
+            ]
+            body = specialize(node.attrs["body"], types)
+            context.lower(body)
+            node.attrs = {**node.attrs, "body": body}

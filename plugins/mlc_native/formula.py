@@ -1,0 +1,163 @@
+"""Elementwise arithmetic: which ops have vector code, and regions of them as hashable formulas."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mlc import Node, Value
+
+from . import vector_math
+from .code import BOOL, F32, I32, I64, Code, Dtype, Val
+
+DTYPES = {BOOL, *map(np.dtype, "f4 f8 i1 i2 i4 i8 u1 u2 u4 u8".split())}
+
+
+def _maximum(a: Val, b: Val) -> Val:
+    return _keeping_nan(a.code.max, a, b)
+
+
+def _minimum(a: Val, b: Val) -> Val:
+    return _keeping_nan(a.code.min, a, b)
+
+
+def _keeping_nan(pick: Callable[[Val, Val], Val], a: Val, b: Val) -> Val:
+    a, b = (b, a) if _is_number(a) else (a, b)
+    if a.dtype.kind != "f" or _is_number(b):
+        return pick(a, b)
+    return a.code.select(b.ne(b), b, pick(a, b))
+
+
+def _is_number(x: Val) -> bool:
+    """Whether it is a literal other than NaN."""
+    return not x.refs[0].startswith("%") and "ff8" not in x.refs[0].split("0x")[-1][1:4]
+
+
+def _divisor(b: Val) -> Val:
+    """1 in place of the divisors that would trap."""
+    return b.code.select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
+
+
+def _div(a: Val, b: Val) -> Val:
+    if a.dtype.kind == "f":
+        return a / b
+    quotient = a.code.select(b.eq(0), 0, a // _divisor(b))
+    return a.code.select(b.eq(-1), -a, quotient) if a.dtype.kind == "i" else quotient
+
+
+def _mod(a: Val, b: Val) -> Val:
+    rest = a % _divisor(b)
+    return a.code.select(rest.ne(0) & ((rest ^ b) < 0), rest + b, rest)
+
+
+def _abs(x: Val) -> Val:
+    return x.code.intrinsic("fabs", x) if x.dtype.kind == "f" else x.code.select(x < 0, -x, x)
+
+
+def _sign(x: Val) -> Val:
+    return x.code.select(x > 0, 1, x.code.select(x < 0, -1, x))
+
+
+def _cast(x: Val, to: Dtype) -> Val:
+    if to == BOOL:
+        return x if x.dtype == BOOL else x.ne(0)
+    signed = x.dtype.kind == "i"
+    if x.dtype.kind == "f" and to.kind != "f":
+        # Through a wide integer, so that small ones wrap as they do in NumPy.
+        wide = to if to.kind == "u" and to.itemsize == 8 else I32 if np.can_cast(to, I32) else I64
+        whole = x.convert("fptoui" if wide.kind == "u" else "fptosi", wide)
+        return _cast(x.code.each(whole, f"freeze {whole.type} {{}}", whole), to)
+    if x.dtype.kind != "f" and to.kind == "f":
+        return x.convert("sitofp" if signed else "uitofp", to)
+    if x.dtype != BOOL and x.dtype.itemsize == to.itemsize:
+        return replace(x, dtype=to)
+    narrows = x.dtype.itemsize > to.itemsize
+    if to.kind == "f":
+        return x.convert("fptrunc" if narrows else "fpext", to)
+    return x.convert("trunc" if narrows else "sext" if signed else "zext", to)
+
+
+def _intrinsic(name: str) -> Callable[[Val], Val]:
+    return lambda x: x.code.intrinsic(name, x)
+
+
+ANY_DTYPE: dict[str, Callable[..., Val]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
+    **{"less": operator.lt, "less_equal": operator.le, "equal": Val.eq},
+    **{"greater": operator.gt, "greater_equal": operator.ge},
+    **{f"{kind}_and": operator.and_ for kind in ("logical", "bitwise")},
+    **{f"{kind}_or": operator.or_ for kind in ("logical", "bitwise")},
+    **{f"{kind}_xor": operator.xor for kind in ("logical", "bitwise")},
+    **{f"{kind}_not": operator.invert for kind in ("logical", "bitwise")},
+    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil")},
+    "round": _intrinsic("rint"),
+    "div": _div,
+    "abs": _abs,
+    "sign": _sign,
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "is_nan": lambda x: x.ne(x),
+    "where": lambda condition, a, b: a.code.select(condition, a, b),
+    "cast": _cast,
+}
+INTEGER_ONLY: dict[str, Callable[..., Val]] = {"mod": _mod, "fmod": lambda a, b: a % _divisor(b)}
+FLOAT32_ONLY: dict[str, Callable[..., Val]] = {
+    name: getattr(vector_math, name)
+    for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "mish")
+}
+CODE = ANY_DTYPE | INTEGER_ONLY | FLOAT32_ONLY
+# After these, an error in the last place can become a large one, so nothing is contracted to FMA.
+DISCONTINUOUS = {"floor", "ceil", "round", "cast", "sign", "equal", "less", "less_equal"}
+DISCONTINUOUS |= {"greater", "greater_equal"}
+
+
+def has_code(node: Node) -> bool:
+    name, dtype = node.op.name, node.operands[0].dtype
+    if name in FLOAT32_ONLY:
+        return dtype == F32
+    return dtype.kind in "iu" if name in INTEGER_ONLY else name in ANY_DTYPE
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Values are numbered: the inputs, then the literals, then each step's result."""
+
+    literals: tuple[tuple[Dtype, bytes], ...] = ()
+    steps: tuple[tuple[str, tuple[int, ...], tuple[Any, ...]], ...] = ()  # op, operands, attributes
+    results: tuple[int, ...] = (0,)
+
+    @staticmethod
+    def of(
+        nodes: Sequence[Node], results: Sequence[Value], given: Sequence[Value] = ()
+    ) -> tuple[Formula, list[Value]]:
+        """The formula, and the values that it takes after those `given`."""
+        computed = [node.output for node in nodes]
+        read = dict.fromkeys(v for node in nodes for v in node.operands)
+        outside = [v for v in read if v not in computed and v not in given]
+        literals = [v for v in outside if v.const is not None and v.size == 1]
+        inputs = [v for v in outside if v not in literals]
+        number = {v: i for i, v in enumerate([*given, *inputs, *literals, *computed])}
+        steps = [
+            (node.op.name, tuple(number[v] for v in node.operands), tuple(node.attrs.values()))
+            for node in nodes
+        ]
+        constants = tuple((v.dtype, v.array.tobytes()) for v in literals)
+        return Formula(constants, tuple(steps), tuple(number[v] for v in results)), inputs
+
+    @property
+    def cost(self) -> int:
+        """Roughly, in vector instructions."""
+        return sum(16 if op in FLOAT32_ONLY else 1 for op, _, _ in self.steps)
+
+    def write(self, k: Code, inputs: Sequence[Val], lanes: int) -> list[Val]:
+        literals = [k.const(np.frombuffer(data, d)[0], d, lanes) for d, data in self.literals]
+        values = [*inputs, *literals]
+        k.contract = not any(op in DISCONTINUOUS for op, _, _ in self.steps)
+        for op, operands, attrs in self.steps:
+            values.append(CODE[op](*[values[i] for i in operands], *map(np.dtype, attrs)))
+        k.contract = True
+        return [values[i] for i in self.results]

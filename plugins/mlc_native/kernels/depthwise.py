@@ -1,0 +1,129 @@
+"""Depthwise convolution and pooling: a window slides along a row, with channels in the lanes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlc_ir import Array
+
+from ..code import F32, Val, Var, bundle
+from ..formula import CODE
+from ..kernel import Kernel, generator
+from ..schedule import Argument, Schedule, ceil_div, round_up
+from ..tensor import Tensor
+from .epilogue import Epilogue, Region
+from .tile import without_denormals
+from .window import Window
+
+MAX_WIDTH = 64  # of a window, whose columns are unrolled
+FILL = {"conv": 0.0, "sum": 0.0, "max": -math.inf}
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Some neighbouring outputs of a row, which share the inputs that they load."""
+
+    kind: str
+    length: int
+    taps: int
+    stride: int
+    dilation: int
+    guarded: frozenset[int]  # the input columns that are padding for some strip
+    pixel_step: int
+    channels: int
+
+
+@generator
+def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
+    """A task is some rows. The last strip of a row overlaps the one before it, if it must."""
+    k, padded = Kernel(), round_up(strip.channels, lanes)
+    readers: dict[int, list[tuple[int, int]]] = {}
+    for out, tap in np.ndindex(strip.length, strip.taps):
+        readers.setdefault(out * strip.stride + tap * strip.dilation, []).append((out, tap))
+
+    def compute(c: Val, mask: Val | None) -> None:
+        sums = [Var(k.const(FILL[strip.kind], F32, lanes)) for _ in range(strip.length)]
+        with k.range(first_tap, last_tap) as tap_row:
+            row = corner + c + tap_row * k["tap_step"]
+            if strip.kind == "conv":
+                taps = k.pointer("weights") + c + tap_row * (strip.taps * padded)
+                weights = [(taps + tap * padded).load(lanes) for tap in range(strip.taps)]
+            for column in sorted(readers):
+                place = row + column * strip.pixel_step
+                if column in strip.guarded:
+                    place = k.select((x + column).within(k["width"]), place, k.pointer("fill"))
+                value = place.load(lanes, mask)
+                for out, tap in readers[column]:
+                    if strip.kind == "conv":
+                        sums[out].value = k.fma(value, weights[tap], sums[out].value)
+                    else:
+                        combine = CODE["maximum" if strip.kind == "max" else "add"]
+                        sums[out].value = combine(sums[out].value, value)
+        rows = bundle(line * k["out_width"] + left + out for out in range(strip.length))
+        epilogue.write(k, bundle(total.value for total in sums), 0, rows, c, mask)
+
+    row_part, strip_part = k.digits("strip_parts")
+    with k.range(*k.share(row_part, k["row_parts"], k["lines"])) as line:
+        top, apart = line % k["out_height"] * k["stride_y"] - k["pad_y"], k["dilation_y"]
+        first_tap = (k.max(-top, 0) + apart - 1) // apart
+        last_tap = k.min((k["height"] - top + apart - 1) // apart, k["rows"])
+        plane = k.pointer("x") + line // k["out_height"] * k["image_step"] + top * k["line_step"]
+        with k.range(*k.share(strip_part, k["strip_parts"], k["strips"])) as index:
+            left = k.min(index * strip.length, k["out_width"] - strip.length)
+            x = left * strip.stride - k["pad_x"]
+            corner = plane + x * strip.pixel_step
+            k.vectors(strip.channels, lanes, strip.channels % lanes > 0, compute)
+    return k
+
+
+def fits(window: Window) -> bool:
+    return window.kernel[1] <= MAX_WIDTH
+
+
+def _strip(s: Schedule, kind: str, window: Window, x: Tensor) -> Strip:
+    taps, stride, dilation, out = (
+        p[1] for p in (window.kernel, window.stride, window.dilation, window.out)
+    )
+    longest = min(out, 8, max(s.target.registers - taps - 3, 4), max(128 // taps, 2))
+    length = min(range(1, longest + 1), key=lambda n: ceil_div(out, n) * (max(n, 6) + 1 + n / 8))
+    lefts = np.minimum(np.arange(0, out, length), out - length) * stride - window.pad[1]
+    columns = {n * stride + tap * dilation for n, tap in np.ndindex(length, taps)}
+    guarded = {c for c in columns if lefts[0] + c < 0 or lefts[-1] + c >= window.size[1]}
+    return Strip(kind, length, taps, stride, dilation, frozenset(guarded), x.strides[2], x.shape[3])
+
+
+def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array | None) -> None:
+    kind, channels, lanes = region.anchor.attrs.get("kind", "conv"), x.shape[3], s.target.lanes
+    strip = _strip(s, kind, window, x)
+    epilogue, finish = region.bind(s, lambda t: t.reshaped((1, window.pixels, channels)), True)
+    lines, strips = window.batch * window.out[0], ceil_div(window.out[1], strip.length)
+    work = math.prod(window.kernel) + epilogue.formula.cost + 4
+    parts = s.parts(window.pixels * ceil_div(channels, lanes) * work / 2, lines * strips)
+    row_parts = min(parts, lines)
+    arguments: dict[str, Argument] = {
+        **{"x": x, "image_step": x.strides[0], "line_step": x.strides[1]},
+        **{
+            "rows": window.kernel[0],
+            "stride_y": window.stride[0],
+            "dilation_y": window.dilation[0],
+        },
+        **dict(zip(("height", "width", "pad_y", "pad_x"), window.size + window.pad, strict=True)),
+        **{"out_height": window.out[0], "out_width": window.out[1], "lines": lines},
+        **{"strips": strips, "row_parts": row_parts, "strip_parts": parts // row_parts},
+        "tap_step": window.dilation[0] * x.strides[1],
+        "fill": Tensor.of(np.full(lanes, FILL[kind], F32)),
+    }
+    if weights is not None:
+        padding = ((0, 0), (0, 0), (0, -channels % lanes))
+        arguments["weights"] = Tensor.of(np.pad(without_denormals(weights), padding))
+    method = "depthwise convolution" if kind == "conv" else f"{kind} pooling"
+    tasks = row_parts * (parts // row_parts)
+    s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, **arguments, **finish)
+
+
+def pool(s: Schedule, region: Region) -> None:
+    window = Window.of(region.anchor)
+    slide(s, region, window, window.image(s, region.anchor), None)

@@ -1,0 +1,178 @@
+"""Matrix products. A direct convolution is one too, with its rows gathered block by block."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..code import Val, bundle
+from ..kernel import Kernel, generator
+from ..schedule import Argument, Schedule, ceil_div, round_up
+from ..tensor import Tensor, coalesce
+from .elementwise import as_rows, copy
+from .epilogue import Epilogue, Region, View
+from .tile import LINE, Tiles, Tiling, panels_of, prefetch_step
+
+
+def finish_rows(
+    k: Kernel,
+    epilogue: Epilogue,
+    shape: tuple[int, int, bool],
+    source: Val,
+    place: tuple[Val, Val, Val],
+    count: Val,
+) -> None:
+    """Run the epilogue on `count` rows of a panel. `place` is their batch, row and column."""
+    (vectors, lanes, ragged), (batch, top, left) = shape, place
+    width, room = vectors * lanes, k["columns"] - left
+    offsets = bundle(k.const(lanes * v) for v in range(vectors))
+    with k.when(room >= width), k.range(0, count, empty=False) as row:
+        value = (source + row * width + offsets).load(lanes)
+        epilogue.write(k, value, batch, top + row, left + offsets, None)
+    if ragged:
+        with k.when(room < width), k.range(0, room, lanes, empty=False) as column:
+            mask = k.first(room - column, lanes)
+            with k.range(0, count, empty=False) as row:
+                value = (source + row * width + column).load(lanes)
+                epilogue.write(k, value, batch, top + row, left + column, mask)
+
+
+@generator
+def product(epilogue: Epilogue, vectors: int, lanes: int, ragged: bool) -> Kernel:
+    """A task is a block of rows times some panels. While it does one, it prefetches the next."""
+    k, width = Kernel(), vectors * lanes
+    tiles = Tiles(k)
+    row_part, batch, column_part = k.digits("batches", "column_parts")
+    first, last = k.share(row_part, k["row_parts"], k["tiles"])
+    top, depth, chunk = tiles.top(first), k["depth"], k["chunk"]
+    a = k.pointer("a") + batch * k["a_batch"] + top * k["a_row"]
+    gathered = k.scratch + k["gathered_at"]
+    with k.when(k["gathers"].ne(0)):
+        count = tiles.top(last) - top
+        k.call(k.pointer("gather"), None, k.pointer("window"), gathered, a, top, count)
+    a = k.select(k["gathers"].ne(0), gathered, a)
+    a_step, b_step = k["a_step"], k["b_step"]
+    pace = prefetch_step(k, width, last - first)
+    with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
+        with k.range(0, depth, chunk, empty=False) as start:
+            b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * b_step
+            size = k.min(depth - start, chunk)
+            with k.range(first, last, empty=False) as index:
+                row = tiles.top(index)
+                rows, c = a + (row - top) * a_step + start, k.scratch + (row - top) * k["c_step"]
+                ahead = b + size * (b_step + (index - first) * pace)
+                tiles.multiply(index, rows, a_step, b, b_step, size, c, start, ahead, pace)
+                with k.when(start + size >= depth):
+                    place, count = (batch, row, panel * width), tiles.top(index + 1) - row
+                    finish_rows(k, epilogue, (vectors, lanes, ragged), c, place, count)
+    return k
+
+
+def multiply(
+    s: Schedule,
+    method: str,
+    region: Region,
+    view: View,
+    tiling: Tiling,
+    b: Tensor,
+    rows: dict[str, Argument],
+) -> None:
+    """Launch a product with panels `b`. `rows` has the arguments that say where its rows are."""
+    epilogue, finish = region.bind(s, view)
+    batches, panels, depth, width = b.shape
+    cache = s.target.l2 // 4  # in floats
+    chunk = ceil_div(depth, ceil_div(depth * width, cache // 8))
+    row_parts, column_parts = _split(s, tiling, depth, batches, bool(rows["gathers"]))
+    block = ceil_div(tiling.tiles, row_parts) * tiling.height
+    partial = round_up((block if chunk < depth else tiling.height) * width, LINE)
+    a_step = rows["a_step"]
+    assert isinstance(a_step, int)
+    arguments: dict[str, Argument] = {
+        **{"b": b, "b_batch": b.strides[0], "b_panel": b.strides[1], "b_step": b.strides[2]},
+        **{"batches": batches, "row_parts": row_parts, "column_parts": column_parts},
+        **{"panels": panels, "depth": depth, "chunk": chunk, "c_step": width * (chunk < depth)},
+        **{"gathered_at": partial, "gather": b, "window": b},  # the last two are placeholders
+    }
+    kernel = product(epilogue, tiling.vectors, s.target.lanes, tiling.columns % width > 0)
+    scratch = partial + (block * a_step + LINE if rows["gathers"] else 0)
+    arguments |= tiling.arguments() | finish | rows
+    s.launch(method, kernel, row_parts * batches * column_parts, scratch, **arguments)
+
+
+def _split(s: Schedule, tiling: Tiling, depth: int, batches: int, gathers: bool) -> tuple[int, int]:
+    """Into how many parts to cut the rows and the panels.
+
+    Threads take different rows, which they then find in their own caches, unless the weights are
+    so much larger than the rows that reading them twice would cost more.
+    """
+    cache, rows = s.target.l2 // 4, tiling.rows
+    wanted = ceil_div(s.parts(batches * tiling.cycles(depth + 16), 1 << 30), batches)
+    fewest = min(ceil_div(rows * (depth + tiling.width), cache // 3), tiling.tiles)
+    if depth * tiling.columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
+        fewest = max(fewest, min(wanted, tiling.tiles // 4), ceil_div(rows * depth, cache // 16))
+    threads = min(s.threads, wanted)
+    by_columns = rows < 64 * threads and tiling.panels >= threads and tiling.columns > rows // 2
+    if by_columns and fewest == 1:
+        sharing = 1
+    else:
+        sharing = min(threads, max(tiling.tiles // 4, ceil_div(threads, tiling.panels)))
+    row_parts = min(round_up(fewest, sharing), tiling.tiles)
+    across = ceil_div(threads, row_parts)
+    column_parts = across if gathers else round_up(ceil_div(wanted, row_parts), across)
+    return row_parts, min(column_parts, tiling.panels)
+
+
+def plain_rows(a: Tensor) -> dict[str, Argument]:
+    """The arguments of `multiply` for rows that are a tensor [batch, rows, depth]."""
+    batch, row, _ = a.strides
+    return {"a": a, "a_batch": batch, "a_row": row, "a_step": row, "gathers": 0}
+
+
+def computed_panels(s: Schedule, b: Tensor, tiling: Tiling) -> Tensor:
+    """A tensor [..., depth, columns] as [..., panels, depth, width], in place if it can be."""
+    *batch, depth, columns = b.shape
+    panels, width = tiling.panels, tiling.width
+    if columns % width or not b.has_rows:
+        # Whatever lies in the extra columns stays in its own lanes, and is never stored.
+        once = tuple(1 if step == 0 else n for n, step in zip(batch, b.strides, strict=False))
+        padded = s.temporary((*once, depth, panels * width + LINE))
+        copy(s, replace(b, shape=(*once, depth, columns)), padded.sliced(-1, 0, columns))
+        b = padded.broadcast((*batch, *padded.shape[-2:]))
+    strides = (*b.strides[:-2], width, b.strides[-2], 1)
+    return replace(b, shape=(*batch, panels, depth, width), strides=strides)
+
+
+def matmul(s: Schedule, region: Region) -> None:
+    left, right = region.anchor.operands
+    a_shape = (1,) * (2 - left.rank) + left.shape
+    b_shape = right.shape + (1,) * (2 - right.rank)
+    (height, depth), columns = a_shape[-2:], b_shape[-1]
+    outer = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
+    # Where the right operand is the same for the last batch axes, those are just more rows.
+    own = (1,) * (len(outer) + 2 - len(b_shape)) + b_shape[:-2]
+    varying = max((axis + 1 for axis, size in enumerate(own) if size > 1), default=0)
+    batches, rows = math.prod(outer[:varying]), math.prod(outer[varying:]) * height
+    a = _in_shape(s.tensor(left), a_shape).broadcast((*outer, height, depth))
+    a = as_rows(s, a, (batches, rows, depth))
+    tiling = Tiling.of(rows, columns, s.target)
+    if right.const is not None and batches == 1:
+        b = panels_of(s, right.const.reshape(depth, columns), 1, tiling)
+    else:
+        b = _in_shape(s.tensor(right), (*own[:varying], depth, columns))
+        b = b.broadcast((*outer[:varying], depth, columns))
+        if len(coalesce(b.shape[:-2], [b.strides[:-2]])) > 1:
+            b = as_rows(s, b, (batches, depth, columns))
+        b = computed_panels(s, _in_shape(b, (batches, depth, columns)), tiling)
+
+    def view(tensor: Tensor) -> Tensor | None:
+        return tensor.reshaped((batches, rows, columns))
+
+    multiply(s, "matmul", region, view, tiling, b, plain_rows(a))
+
+
+def _in_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    view = tensor.reshaped(shape)
+    assert view is not None
+    return view

@@ -1,0 +1,77 @@
+"""Picks slices by index along one axis: gather, and with weights, one axis of a resize."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mlc import Node
+
+from ..code import F32, I64, Dtype, Val, Var
+from ..formula import CODE
+from ..kernel import ERROR_SLOT, Kernel, generator
+from ..schedule import Argument, Schedule, ceil_div
+from .elementwise import as_rows
+
+MAX_TAPS = 16
+
+
+@generator
+def take(dtype: Dtype, index_dtype: Dtype, taps: int, lanes: int, ragged: bool) -> Kernel:
+    """[outer, length, inner] to [outer, count, inner]. With no taps, it copies."""
+    k = Kernel()
+
+    def source(number: Val) -> Val:
+        index = CODE["cast"]((k.pointer("indices", index_dtype) + number).load(), I64)
+        if index_dtype.kind == "i":
+            index = k.select(index < 0, index + k["length"], index)
+        with k.when(~index.within(k["length"])):
+            (k.bases + ERROR_SLOT).store(k["error"])
+        index = k.select(index.within(k["length"]), index, 0)
+        return k.pointer("x", dtype) + outer.value * k["x_outer"] + index * k["x_step"]
+
+    def move(i: Val, mask: Val | None) -> None:
+        values = [(row + i).load(lanes, mask) for row in rows]
+        total = values[0] * weights[0] if weights else values[0]
+        for value, weight in zip(values[1:], weights[1:], strict=True):
+            total = k.fma(value, weight, total)
+        (out + i).store(total, mask)
+
+    first, last = k.share(k.task, k["tasks"], k["items"])
+    outer, position = Var(first // k["count"]), Var(first % k["count"])
+    with k.range(first, last):
+        numbers = [position.value * max(taps, 1) + tap for tap in range(max(taps, 1))]
+        rows = [source(number) for number in numbers]
+        weights = [(k.pointer("weights") + n).load().splat(lanes) for n in numbers[:taps]]
+        out = (
+            k.pointer("out", dtype) + outer.value * k["out_outer"] + position.value * k["out_step"]
+        )
+        k.vectors(k["inner"], lanes, ragged, move)
+        wraps = (position.value + 1).eq(k["count"])
+        position.value = k.select(wraps, 0, position.value + 1)
+        outer.value += wraps.convert("zext", I64)
+    return k
+
+
+def gather(s: Schedule, node: Node) -> None:
+    x, indices, *weights = map(s.tensor, node.operands)
+    axis, taps = node.attrs["axis"] % len(x.shape), weights[0].shape[1] if weights else 0
+    outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    count = indices.size // max(taps, 1)
+    tables = zip(("indices", "weights"), (indices, *weights), strict=False)
+    arguments: dict[str, Argument] = {name: as_rows(s, t, (t.size,)) for name, t in tables}
+    x = as_rows(s, x, (outer, length, inner))
+    out = s.result(node.output, lambda tensor: tensor.rows((outer, count, inner)))
+    where = f"node {node.label!r} ({node.op.name})"
+    s.errors.append(f"{where}: an index is out of bounds for axis {axis} with size {length}")
+    lanes = s.target.lanes if inner > 2 else 1
+    tasks = s.parts(outer * count * (8 + ceil_div(inner, lanes) * (3 + taps)), outer * count)
+    arguments |= {
+        **{"x": x, "x_outer": x.strides[0], "x_step": x.strides[1], "length": length},
+        **{"out": out, "out_outer": out.strides[0], "out_step": out.strides[1], "inner": inner},
+        **{"count": count, "items": outer * count, "tasks": tasks, "error": len(s.errors)},
+    }
+    moved = F32 if weights else np.dtype(f"u{x.dtype.itemsize}")
+    kernel = take(moved, indices.dtype, taps, lanes, inner % lanes > 0)
+    s.launch(node.op.name, kernel, tasks, 0, **arguments)

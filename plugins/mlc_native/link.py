@@ -1,0 +1,163 @@
+"""Turns a schedule into a program: places buffers, compiles kernels and writes the step table."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+import mlc
+from mlc import MlcError, Step
+from mlc_ir import Array
+
+from . import jit, runtime
+from .kernel import Function
+from .program import Program
+from .schedule import Launch, Schedule, round_up
+from .tensor import Buffer, Tensor
+
+WORK_BETWEEN_PAUSES = 2e10  # flops and bytes: a tenth of a second or so
+
+
+def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Program:
+    lives = _lifetimes(s)
+    inner = {b: life for b, life in lives.items() if b.const is None and b.port is None}
+    offsets, arena = mlc.plan_buffers([(b.nbytes, *life) for b, life in inner.items()])
+    constants = [b for b in lives if b.const is not None]
+    functions = [*dict.fromkeys(f for launch in s.launches for f in _functions(launch))]
+    functions.append(runtime.run(s.target, *_python_layout()))
+
+    arena_slot = 1 + len(inputs) + len(outputs)
+    places: dict[Buffer | Function, tuple[int, int]] = {
+        **{b: (1 + b.port, 0) for b in lives if b.port is not None},
+        **{b: (arena_slot, offset) for b, offset in zip(inner, offsets, strict=True)},
+        **{item: (slot, 0) for slot, item in enumerate([*constants, *functions], arena_slot + 1)},
+    }
+    table, words, step_of_row = _tables(s, places)
+    steps = _steps(s, inner)
+    threads = min(s.threads, max((launch.tasks for launch in s.launches), default=1))
+    work = np.cumsum(np.array([step.flops + step.bytes for step in steps], float)[step_of_row])
+    cuts = np.flatnonzero(np.diff(work // WORK_BETWEEN_PAUSES)) + 1
+    return Program(
+        objects=dict(_compiled(s, function) for function in functions),
+        serve=_compiled(s, runtime.serve(s.target)) if threads > 1 else None,
+        constants=[b.const for b in constants if b.const is not None],
+        table=table,
+        words=words,
+        pauses=list(itertools.pairwise([0, *cuts.tolist(), len(table)])),
+        step_of_row=step_of_row,
+        input_count=len(inputs),
+        outputs=[(tensor.shape, tensor.dtype) for tensor in outputs],
+        arena=arena,
+        scratch=round_up(4 * max((launch.scratch for launch in s.launches), default=0), 4096),
+        threads=threads,
+        errors=s.errors,
+        steps=steps,
+    )
+
+
+def _compiled(s: Schedule, function: Function) -> tuple[str, bytes]:
+    key = ("machine code", function.name, function.text, s.target, jit.VERSION)
+    code = s.context.cache.data(key, lambda: jit.machine_code(function, s.target))
+    return jit.symbol(function), code
+
+
+def _python_layout() -> tuple[int, int]:
+    """The word at which a tuple's items start, and that at which an array keeps its address."""
+    items_at, data_at = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+    probe = (np.zeros(1),)
+    word = ctypes.c_uint64.from_address
+    if word(id(probe) + 8 * items_at).value != id(probe[0]) or (
+        word(id(probe[0]) + 8 * data_at).value != probe[0].ctypes.data
+    ):
+        raise MlcError("the native backend needs 64-bit CPython; use the numpy backend")
+    return items_at, data_at
+
+
+def _functions(launch: Launch) -> list[Function]:
+    return [launch.kernel, *(a for a in launch.arguments.values() if isinstance(a, Function))]
+
+
+def _lifetimes(s: Schedule) -> dict[Buffer, tuple[int, int]]:
+    """The first and last launch that touches each buffer. A loop counts as one launch."""
+    spans = [(index, index) for index in range(len(s.launches))]
+    for first, end, _ in s.loops:
+        spans[first:end] = [(first, end - 1)] * (end - first)
+    lives: dict[Buffer, tuple[int, int]] = {}
+    for launch, (first, last) in zip(s.launches, spans, strict=True):
+        for argument in launch.arguments.values():
+            if isinstance(argument, Tensor):
+                lives[argument.buffer] = (lives.get(argument.buffer, (first,))[0], last)
+    return lives
+
+
+def _runs(s: Schedule) -> Iterator[tuple[int, int, int]]:
+    """Every launch once, in ranges, with how often each range runs."""
+    done = 0
+    for first, end, rounds in [*s.loops, (len(s.launches), len(s.launches), 1)]:
+        yield from [(done, first, 1), (first, end, rounds)]
+        done = end
+
+
+def _tables(
+    s: Schedule, places: dict[Buffer | Function, tuple[int, int]]
+) -> tuple[Array, Array, Array]:
+    """The rows, their arguments and each row's launch. A loop is written out, round by round."""
+    order, blocks, sizes = [], [], []
+    for first, end, rounds in _runs(s):
+        encoded = [_words(launch, places) for launch in s.launches[first:end]]
+        pairs = np.array([pair for each in encoded for pair in each], np.int64).reshape(-1, 2)
+        blocks.append((pairs[:, 0] + np.arange(rounds)[:, None] * pairs[:, 1]).ravel())
+        order.append(np.tile(np.arange(first, end), rounds))
+        sizes += map(len, encoded)
+    rows = np.concatenate(order)
+    facts = [
+        (places[each.kernel][0], n, each.tasks) for each, n in zip(s.launches, sizes, strict=True)
+    ]
+    kernel, size, tasks = np.array(facts, np.int64).reshape(-1, 3)[rows].T
+    table = np.stack([kernel, np.cumsum(size) - size, np.cumsum(tasks) - tasks, tasks], 1)
+    return table, np.concatenate(blocks), rows
+
+
+def _words(
+    launch: Launch, places: dict[Buffer | Function, tuple[int, int]]
+) -> list[tuple[int, int]]:
+    """Each word of the arguments, with what a round of a loop adds to it."""
+    words: list[tuple[int, int]] = []
+    for argument in launch.arguments.values():
+        if isinstance(argument, Tensor):
+            (slot, offset), size = places[argument.buffer], argument.dtype.itemsize
+            words += [(slot, 0), (offset + argument.offset * size, argument.advance * size)]
+        elif isinstance(argument, Function):
+            words += [(places[argument][0], 0), (0, 0)]
+        elif isinstance(argument, float):
+            words.append((int(np.array(argument).view(np.int64)), 0))
+        else:
+            words.append((argument, 0))
+    return words
+
+
+def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
+    """A node's work is shared equally among its launches."""
+    change = np.zeros(len(s.launches) + 1, np.int64)
+    for buffer, (first, last) in lives.items():
+        change[first] += buffer.nbytes
+        change[last + 1] -= buffer.nbytes
+    rounds = [rounds for first, end, rounds in _runs(s) for _ in range(first, end)]
+    texts = {
+        f: "\n".join(f"; {each.name}\n{each.text}" for each in f)
+        for f in {tuple(_functions(x)) for x in s.launches}
+    }
+    steps: list[Step] = []
+    alive = np.cumsum(change).tolist()
+    for node, group in itertools.groupby(s.launches, lambda launch: launch.node):
+        launches, whole = list(group), Step.of(node)
+        for launch in launches:
+            share, code = rounds[len(steps)] / len(launches), texts[tuple(_functions(launch))]
+            flops, moved = int(whole.flops * share), int(whole.bytes * share)
+            details = {"method": launch.method, "code": code, "memory": alive[len(steps)]}
+            steps.append(replace(whole, flops=flops, bytes=moved, **details))
+    return steps

@@ -1,0 +1,131 @@
+"""Ops that need no kernel, or only a copy: views, concatenation, padding and the scan loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mlc import Graph, Node
+
+from .kernels.elementwise import copy
+from .schedule import Schedule
+from .tensor import Tensor
+
+
+def _parts(whole: Tensor, node: Node) -> list[Tensor]:
+    axis, start, parts = node.attrs["axis"], 0, []
+    for value in node.operands:
+        parts.append(whole.sliced(axis, start, start := start + value.shape[axis]))
+    return parts
+
+
+def wish(s: Schedule, graph: Graph, outputs: Sequence[Tensor]) -> None:
+    """Work back from the outputs, so that values are first written where they end up."""
+    for value, tensor in zip(graph.outputs.values(), outputs, strict=True):
+        s.wishes.setdefault(value, tensor)
+    for node in reversed(graph.nodes):
+        name, x, out = node.op.name, node.operands[0] if node.inputs else None, node.outputs[0]
+        if name == "concat" or (name == "reshape" and x and x.made_by("transpose")):
+            s.wishes.setdefault(out, Tensor.new(out.dtype, out.shape))
+        if not (place := s.wishes.get(out)) or not x:
+            continue
+        if name == "concat":
+            for value, part in zip(node.operands, _parts(place, node), strict=True):
+                if part.size and part.has_rows:
+                    s.wishes.setdefault(value, part)
+        elif name in ("reshape", "transpose"):
+            is_reshape = name == "reshape"
+            back = (
+                place.reshaped(x.shape)
+                if is_reshape
+                else place.transposed(np.argsort(node.attrs["perm"]).tolist())
+            )
+            if back and (not back.shape or back.has_rows):
+                s.wishes.setdefault(x, back)
+
+
+def reshape(s: Schedule, node: Node) -> None:
+    x, out = s.tensor(node.operands[0]), node.output
+    if view := x.reshaped(out.shape):
+        s.tensors[out] = view
+    else:
+        copy(s, x, s.result(out, lambda tensor: tensor.reshaped(x.shape)))
+
+
+def view(make: Callable[..., Tensor]) -> Callable[[Schedule, Node], None]:
+    def place(s: Schedule, node: Node) -> None:
+        s.tensors[node.output] = make(s.tensor(node.operands[0]), **node.attrs)
+
+    return place
+
+
+def broadcast(s: Schedule, node: Node) -> None:
+    s.tensors[node.output] = s.tensor(node.operands[0]).broadcast(node.output.shape)
+
+
+def concat(s: Schedule, node: Node) -> None:
+    for value, part in zip(node.operands, _parts(s.result(node.output), node), strict=True):
+        if part.size:
+            copy(s, s.tensor(value), part)
+
+
+def pad(s: Schedule, node: Node) -> None:
+    """Axis by axis, from the last, each border is filled or copied from what is already there."""
+    x, pads, mode = s.tensor(node.operands[0]), node.attrs["pads"], node.attrs["mode"]
+    nested = [s.result(node.output)]
+    for axis, (before, _) in enumerate(pads):
+        nested.append(nested[-1].sliced(axis, before, before + x.shape[axis]))
+    copy(s, x, nested[-1])
+    fill = Tensor.of(np.array(node.attrs["value"]).astype(x.dtype))
+    for axis, (before, after) in reversed(list(enumerate(pads))):
+        size, inner = x.shape[axis], nested[axis + 1]
+        picks = np.pad(np.arange(size), (before, after), mode).tolist()
+        for start, stop in ((0, before), (before + size, before + size + after)):
+            if start < stop:
+                source = (
+                    fill if mode == "constant" else _progression(inner, axis, picks[start:stop])
+                )
+                copy(s, source, nested[axis].sliced(axis, start, stop))
+
+
+def _progression(tensor: Tensor, axis: int, picks: list[int]) -> Tensor:
+    step, stop = picks[1] - picks[0] if len(picks) > 1 else 0, picks[-1]
+    if step == 0:
+        return tensor.sliced(axis, stop, stop + 1)
+    return tensor.sliced(axis, picks[0], None if stop + step < 0 else stop + step, step)
+
+
+def _by_round(sequence: Tensor, first: int = 0) -> Tensor:
+    """The row of a sequence that belongs to the current round."""
+    step, (_, *shape), (_, *strides) = sequence.strides[0], sequence.shape, sequence.strides
+    offset = sequence.offset + first * step
+    return replace(
+        sequence, shape=tuple(shape), strides=tuple(strides), offset=offset, advance=step
+    )
+
+
+def scan(s: Schedule, node: Node, run: Callable[[Graph, list[Tensor], list[Tensor]], None]) -> None:
+    """Round t reads row t of each state's history and writes row t + 1, so nothing is copied."""
+    body, states, sequences = (node.attrs[key] for key in ("body", "states", "sequences"))
+    given, results = [s.tensor(value) for value in node.operands], list(body.outputs.values())
+    rounds = given[states].shape[0]
+    histories = [Tensor.new(t.dtype, (rounds + 1, *t.shape)) for t in given[:states]]
+    for history, initial, value in zip(histories, given, node.outputs, strict=False):
+        copy(s, initial, replace(_by_round(history), advance=0))
+        s.tensors[value] = replace(_by_round(history, rounds), advance=0)
+    outputs = [_by_round(history, 1) for history in histories]
+    for result, value in zip(results[states:], node.outputs[states:], strict=True):
+        if result in results[:states]:
+            s.tensors[value] = histories[results.index(result)].sliced(0, 1, None)
+        else:
+            s.result(value)
+        outputs.append(_by_round(s.tensors[value]))
+    inputs = [
+        *map(_by_round, histories + given[states : states + sequences]),
+        *given[states + sequences :],
+    ]
+    first = len(s.launches)
+    run(body, inputs, outputs)
+    s.loops.append((first, len(s.launches), rounds))

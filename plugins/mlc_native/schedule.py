@@ -1,0 +1,82 @@
+"""The kernel launches of one segment, and the tensors that they read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from mlc import Context, Node, Value
+
+from .code import F32, Dtype
+from .kernel import Function
+from .target import Target
+from .tensor import Tensor
+
+Argument: TypeAlias = int | float | Tensor | Function
+# In cycles. A step smaller than this is not worth handing a part of to another core.
+MIN_TASK = 4000
+TASKS_PER_THREAD = 8
+
+
+@dataclass
+class Launch:
+    node: Node | None
+    method: str
+    kernel: Function
+    tasks: int
+    arguments: dict[str, Argument]
+    scratch: int  # floats for each thread
+
+
+@dataclass
+class Schedule:
+    context: Context
+    target: Target
+    threads: int
+    launches: list[Launch] = field(default_factory=list)
+    loops: list[tuple[int, int, int]] = field(default_factory=list)  # first launch, end, rounds
+    errors: list[str] = field(default_factory=list)
+    tensors: dict[Value, Tensor] = field(default_factory=dict)
+    # Where a value would best be written: into an output, or its part of a concatenation.
+    wishes: dict[Value, Tensor] = field(default_factory=dict)
+    node: Node | None = None  # that launches are now being made for
+
+    def tensor(self, value: Value) -> Tensor:
+        if value not in self.tensors:
+            self.tensors[value] = Tensor.of(value.array)
+        return self.tensors[value]
+
+    def result(self, value: Value, view: Callable[[Tensor], Tensor | None] = lambda t: t) -> Tensor:
+        """Give a value its place, and return `view` of it. A wish that has none is passed over."""
+        wish = self.wishes.get(value)
+        place = wish if wish and view(wish) else Tensor.new(value.dtype, value.shape)
+        self.tensors[value], seen = place, view(place)
+        assert seen is not None
+        return seen
+
+    def temporary(self, shape: Sequence[int], dtype: Dtype = F32) -> Tensor:
+        return Tensor.new(dtype, shape)
+
+    def launch(
+        self, method: str, kernel: Function, tasks: int, scratch: int = 0, **arguments: Argument
+    ) -> None:
+        used = {name: arguments[name] for name, _ in kernel.arguments}
+        self.launches.append(Launch(self.node, method, kernel, tasks, used, scratch))
+
+    def parts(self, cycles: float, most: int) -> int:
+        """How many tasks to make of this much work: 1, or a multiple of the threads."""
+        if self.threads == 1 or cycles < 2 * MIN_TASK:
+            return 1
+        if cycles < self.threads * MIN_TASK:
+            return min(int(cycles // MIN_TASK), most)
+        each = min(cycles // (4 * MIN_TASK * self.threads), most // self.threads, TASKS_PER_THREAD)
+        return min(max(int(each), 1) * self.threads, most)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b

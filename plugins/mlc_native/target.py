@@ -1,0 +1,64 @@
+"""What the kernels need to know of a CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from mlc import MlcError
+
+# By the first feature that a CPU has: floats in a vector, and vector registers.
+VECTOR_UNITS = {"avx512f": (16, 32), "avx": (8, 16), "neon": (4, 32), "": (4, 16)}
+# What MLC_CPU may name, to generate code for less than the host can do.
+LEVELS = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "sse4": "x86-64-v2", "sse2": "x86-64"}
+LEVEL_FEATURES = {"avx512": "avx512f", "avx2": "avx2", "sse4": "sse4.2", "sse2": "sse2"}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    lanes: int
+    registers: int
+    l2: int = 512 << 10  # bytes for one core
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+
+def host() -> Target:
+    return _host(os.environ.get("MLC_CPU", ""))
+
+
+@cache
+def _host(level: str) -> Target:
+    import llvmlite.binding as llvm
+
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    present = {"", *(name for name, has in features.items() if has)}
+    if triple.startswith(("aarch64", "arm64")):
+        present.add("neon")
+    if not level:
+        lanes, registers = next(unit for name, unit in VECTOR_UNITS.items() if name in present)
+        return Target(triple, llvm.get_host_cpu_name(), features.flatten(), lanes, registers, _l2())
+    if LEVEL_FEATURES.get(level) not in present:
+        usable = [name for name, feature in LEVEL_FEATURES.items() if feature in present]
+        raise MlcError(f"MLC_CPU is {level!r}, but this CPU offers: {', '.join(usable) or 'none'}")
+    unit = VECTOR_UNITS[{"avx512": "avx512f", "avx2": "avx"}.get(level, "")]
+    return Target(triple, LEVELS[level], "", *unit, _l2())
+
+
+def _l2() -> int:
+    with contextlib.suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+        return min(max(int(size.removesuffix("K")) << 10, 256 << 10), 2 << 20)
+    return Target.l2

@@ -1,0 +1,101 @@
+"""exp, log, tanh and erf on float32 vectors. tools/fit_math.py fits the coefficients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from .code import F32, I32, Val
+
+EXP = (0.49999997, 0.16666543, 0.0416672, 0.008366514, 0.0013882522)
+LOG = (
+    -0.4999999,
+    0.3333395,
+    -0.25001755,
+    0.19962072,
+    -0.16570508,
+    0.14917974,
+    -0.14307521,
+    0.08734841,
+)
+ERF = (1.1283791, 0.19040608, 0.052748665, 0.0037655989, 0.00028488206, 2.0500866e-06)
+ERF_BELOW = (1.0, 0.50207573, 0.11410895, 0.01496918, 0.0011625307, 3.8091675e-05)
+ERF_LIMIT = 3.92  # from here on, erf rounds to 1
+LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # multiples of the first are exact
+ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float's low bits
+ROOT_HALF_BITS = 0x3F3504F3
+
+
+def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+    total = x.code.fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = x.code.fma(total, x, coefficient)
+    return total
+
+
+def _clamp(x: Val, low: float, high: float) -> Val:
+    return x.code.min(x.code.max(x, low), high)
+
+
+def _reduced(x: Val) -> tuple[Val, Val]:
+    """(r, s) with exp(x) = 2 * s * exp(r). 2 * s itself could overflow, and s is 0 at -87.5."""
+    k = x.code
+    shifted = k.fma(x, 1 / math.log(2), ROUNDER + 126)
+    n = shifted - (ROUNDER + 126)
+    r = k.fma(n, -LN2_LOW, k.fma(n, -LN2_HIGH, x))
+    return r, (shifted.convert("bitcast", I32) << 23).convert("bitcast", F32)
+
+
+def exp(x: Val, high: float = 89.0) -> Val:
+    r, scale = _reduced(_clamp(x, -87.5, high))
+    return _polynomial(r, [2 * c for c in (1, 1, *EXP)]) * scale
+
+
+def _half_expm1(x: Val) -> Val:
+    r, scale = _reduced(x)
+    return x.code.fma(x.code.fma(_polynomial(r, EXP), r * r, r), scale, scale - 0.5)
+
+
+def expm1(x: Val) -> Val:
+    return x.code.intrinsic("copysign", _half_expm1(_clamp(x, -87.5, 89.0)) * 2, x)
+
+
+def tanh(x: Val) -> Val:
+    k = x.code
+    half = _half_expm1(k.min(k.intrinsic("fabs", x), 10) * 2)
+    return k.intrinsic("copysign", half / (half + 1), x)
+
+
+def sigmoid(x: Val) -> Val:
+    return 1 / (1 + exp(-x))
+
+
+def mish(x: Val) -> Val:
+    e = exp(x, high=20)
+    n = e * (e + 2)
+    return x * (n / (n + 2))
+
+
+def log(x: Val) -> Val:
+    k = x.code
+    tiny = x < 2.0**-126
+    bits = k.select(tiny, x * 2.0**23, x).convert("bitcast", I32) - ROOT_HALF_BITS
+    exponent = (bits >> 23).convert("sitofp", F32)
+    exponent = k.select(tiny, exponent - 23, exponent)
+    f = ((bits & 0x7FFFFF) + ROOT_HALF_BITS).convert("bitcast", F32) - 1
+    small = k.fma(_polynomial(f, LOG), f * f, exponent * LN2_LOW) + f
+    finite = k.select(x < math.inf, k.fma(exponent, LN2_HIGH, small), x)
+    return k.select(x.eq(0), -math.inf, k.select(x < 0, math.nan, finite))
+
+
+def log1p(x: Val) -> Val:
+    """log(1 + x), corrected by what rounding the sum lost."""
+    k, total = x.code, x + 1
+    lost = k.select((total > 0) & (total < math.inf), (x - (total - 1)) / total, 0)
+    return k.select(total.eq(1), x, log(total) + lost)
+
+
+def erf(x: Val) -> Val:
+    k, square = x.code, x * x
+    ratio = x * _polynomial(square, ERF) / _polynomial(square, ERF_BELOW)
+    return _clamp(k.select(square > ERF_LIMIT**2, x, ratio), -1, 1)
