@@ -14,7 +14,7 @@ from mlc import Node, Value
 from . import vector_math
 from .code import BOOL, F32, I32, I64, Code, Dtype, Val
 
-DTYPES = {BOOL, *map(np.dtype, "f4 f8 i1 i2 i4 i8 u1 u2 u4 u8".split())}
+DTYPES = {BOOL, *map(np.dtype, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])}
 
 
 def _maximum(a: Val, b: Val) -> Val:

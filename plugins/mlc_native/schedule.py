@@ -59,7 +59,7 @@ class Schedule:
         return Tensor.new(dtype, shape)
 
     def launch(
-        self, method: str, kernel: Function, tasks: int, scratch: int = 0, **arguments: Argument
+        self, method: str, kernel: Function, tasks: int, scratch: int, /, **arguments: Argument
     ) -> None:
         used = {name: arguments[name] for name, _ in kernel.arguments}
         self.launches.append(Launch(self.node, method, kernel, tasks, used, scratch))
