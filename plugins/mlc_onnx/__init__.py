@@ -49,6 +49,13 @@ def mlc_exporters() -> list[mlc.Exporter]:
 
 
 @mlc.hookimpl
+def mlc_passes() -> list[mlc.Pass]:
+    from . import passes
+
+    return [passes.recognise_log_softmax]
+
+
+@mlc.hookimpl
 def mlc_ops() -> list[Op]:
     from .ops import MODULES
 

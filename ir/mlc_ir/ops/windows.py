@@ -272,6 +272,11 @@ def average_pool(
         starts = np.arange(total.shape[axis + 1]) * window["strides"][axis] - before
         at = starts[:, None] + np.arange(kernel[axis]) * window["dilations"][axis]
         low, high = (-before, size + after) if count_include_pad else (0, size)
+        if count_include_pad and window["dilations"][axis] > 1 and (at >= high).any():
+            raise MlcError(
+                "ONNX and its runtimes disagree on the divisor of a dilated window that overhangs "
+                "its pads: state the padding instead of using ceil_mode"
+            )
         count = np.multiply.outer(count, ((at >= low) & (at < high)).sum(1))
     count = count.flat[0] if count.size and (count == count.flat[0]).all() else count[..., None]
     return channels_first(op, like(op, total / op.const(count, total.dtype), x))

@@ -16,8 +16,11 @@ shape_keeping = composite(fallback=same_type)
 
 @shape_keeping
 def log_softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
+    """The largest term is exactly 1. Leaving it out of the sum keeps the small ones."""
     shifted = as_float(op, x) - as_float(op, op.reduce_max(x, axes=(axis,)))
-    return as_dtype(op, shifted - op.log(op.reduce_sum(op.exp(shifted), axes=(axis,))), x.dtype)
+    top = op.cast(op.equal(shifted, 0), to=shifted.dtype)
+    ties, rest = (op.reduce_sum(terms, axes=(axis,)) for terms in (top, op.exp(shifted) - top))
+    return as_dtype(op, shifted - op.log1p(ties - 1 + rest), x.dtype)
 
 
 @shape_keeping

@@ -45,8 +45,7 @@ def _positions(mode: str, at: Array, old: int, scale: float, roi: tuple[Any, ...
     """Where in the input each element of the result lies."""
     new, width, (start, end) = len(at), scale * old, roi
     centred = (at + 0.5) / scale - 0.5
-    # With `sizes`, the width is whole but for rounding.
-    spread = at * (old - 1) / (round(width, 9) - 1) if new > 1 else at
+    spread = at * (old - 1) / (new - 1) if new > 1 else at
     modes = {
         "half_pixel": centred,
         "half_pixel_symmetric": centred + old / 2 * (1 - new / width),

@@ -42,7 +42,8 @@ def dft(
     onesided: bool = False,
 ) -> Array:
     size, at = None if length is None else length.item(), -2 if axis is None else axis.item()
-    signal = x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]]
+    parts = x.astype(np.float64 if x.itemsize == 8 else np.float32)
+    signal = parts[..., 0] + 1j * (parts[..., 1] if x.shape[-1] == 2 else 0)
     if inverse and onesided:
         return np.fft.irfft(signal, size, at % x.ndim)[..., None].astype(x.dtype)
     y = (np.fft.ifft if inverse else np.fft.fft)(signal, size, at % x.ndim)
