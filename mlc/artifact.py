@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,14 +42,14 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
 
 def is_artifact(source: Any) -> bool:
     """Whether this is, or was before some damage, an artifact."""
-    if not isinstance(source, Path) or not source.is_dir():
+    if not isinstance(source, Path) or not os.path.isdir(source):
         return False
-    present = [name for name in (MANIFEST, GRAPH, WEIGHTS) if (source / name).is_file()]
+    present = [name for name in (MANIFEST, GRAPH, WEIGHTS) if os.path.isfile(source / name)]
     return (GRAPH in present and len(present) > 1) or _has_manifest(source)
 
 
 def _has_manifest(path: Path) -> bool:
-    if not (path / MANIFEST).is_file():
+    if not os.access(path / MANIFEST, os.R_OK) or not os.path.isfile(path / MANIFEST):
         return False
     with (path / MANIFEST).open("rb") as file:
         return f'"{FORMAT}"'.encode() in file.read(256)
@@ -127,13 +128,16 @@ def _offers(context: Context) -> dict[str, Any]:
 
 
 def read(path: Path, context: Context) -> Graph:
-    offsets = check(path, context).get("offsets")
+    manifest = check(path, context)
     with _reading(path):
         # Read, not mapped: a file that is overwritten later must not change a running model.
         weights = np.fromfile(path / WEIGHTS, np.uint8)
 
         def fetch(number: int, type: Type) -> Array:
-            return np.ndarray(type.shape, type.dtype, weights, offsets[number])  # type: ignore[arg-type,index]
+            start, shape = manifest["offsets"][number], cast(tuple[int, ...], type.shape)
+            if start % ALIGNMENT or not 0 <= start <= weights.size - type.nbytes:
+                raise MlcError(f"array {number} is misplaced in {WEIGHTS}")
+            return weights[start : start + type.nbytes].view(type.dtype).reshape(shape)
 
         try:
             return from_text((path / GRAPH).read_text("utf-8"), context.ops, fetch)

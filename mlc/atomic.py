@@ -31,6 +31,13 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """Those of `new_file`, which a killed process leaves behind."""
+    for draft in folder.glob(f".*.{'?' * 12}{DRAFT}"):
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """An empty folder, which takes the place of `path` once it is filled and on the disk."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from mlc_ir import Array, MlcError
 
+from .atomic import remove_drafts
 from .fingerprints import checksum_file, digest
 from .model import Model
 from .npz import read_arrays, read_stamp, write_arrays
@@ -72,11 +73,13 @@ class Batch:
 
     def run(self, runner: Runner) -> None:
         """A bad input is noted and passed over. A result that cannot be written ends the job."""
+        for folder in {target.parent for target in self.pairs.values()}:
+            folder.mkdir(parents=True, exist_ok=True)
+            remove_drafts(folder)
         for task, outcome in runner(self._feeds()):
             if isinstance(outcome, MlcError):
                 self._fail(f"{task.source}: {outcome}")
             else:
-                task.target.parent.mkdir(parents=True, exist_ok=True)
                 write_arrays(task.target, outcome, task.stamp)
                 self.done += 1
             log.info("%s", self)

@@ -32,3 +32,7 @@ def check_tensors(graph: Graph) -> None:
 def check_bytes(size: int, what: str) -> None:
     if size > MAX_BYTES:
         raise MlcError(f"{what} takes {size >> 30:,} GiB; the limit is {MAX_BYTES >> 30} GiB")
+
+
+def out_of_memory(error: MemoryError) -> MlcError:
+    return MlcError(f"out of memory: {error}".removesuffix(": "))

@@ -8,6 +8,8 @@ import os
 import threading
 from collections.abc import Iterator
 
+from .limits import out_of_memory
+
 # A child that is forked in the middle of an import would wait for that module for ever. Imports
 # come early in a compile, so a fork need not wait out a long one.
 FORK_PATIENCE = 5.0  # seconds
@@ -18,7 +20,10 @@ _lock = threading.RLock()
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     with _lock:
-        yield
+        try:
+            yield
+        except MemoryError as error:
+            raise out_of_memory(error) from error
 
 
 def _release() -> None:

@@ -126,8 +126,12 @@ class Plan:
 
     def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
         """The outputs for C-contiguous inputs. `times` gains the seconds that each step takes."""
-        if self._whole and times is None:
-            return self._whole.run(inputs)
+        try:
+            return self._whole.run(inputs) if self._whole and times is None else self._run(inputs, times)
+        except MemoryError as error:
+            raise limits.out_of_memory(error) from error
+
+    def _run(self, inputs: Sequence[Any], times: list[float] | None) -> list[Any]:
         table = [*inputs, *self._initial]
         for segment in self._segments:
             if times is not None:

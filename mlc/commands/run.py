@@ -67,7 +67,6 @@ def _run_many(job: Job, pairs: dict[Path, Path], out: Path, scheduler: str | Non
         with contextlib.suppress(MlcError), job.progress("compiling"):
             if path.is_file() and model.plan(read_arrays(path)):
                 break
-    out.mkdir(parents=True, exist_ok=True)
     work, runner = batch.Batch(pairs, _fingerprint(job, model)), batch.locally(model)
     if scheduler:
         from ..cluster import on_cluster
