@@ -52,7 +52,7 @@ def mlc_exporters() -> list[mlc.Exporter]:
 def mlc_passes() -> list[mlc.Pass]:
     from . import passes
 
-    return [passes.recognise_log_softmax]
+    return [passes.widen_halves, passes.recognise_log_softmax]
 
 
 @mlc.hookimpl

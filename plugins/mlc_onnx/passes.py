@@ -8,10 +8,11 @@ import numpy as np
 
 import mlc
 from mlc import Builder, Context, Graph, Node, Value
+from mlc_ir import CORE_OPS
 
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
-# These depend on the bits of an operand, or mean to round.
-KEEP_HALVES = {"cast", "cast_like", "bit_cast", "quantize_linear", "dequantize_linear"}
+# These mean to round, or take the dtype of their result from an operand.
+KEEP_HALVES = {"cast_like", "quantize_linear", "dequantize_linear", "qlinear_matmul", "opaque"}
 
 
 def _spelled_log_softmax(op: Builder, x: Value, *, axes: Any) -> Value:
@@ -29,3 +30,44 @@ def recognise_log_softmax(graph: Graph, context: Context) -> None:
     """Spelled out, it rounds the log of a probability near 1 to 0."""
     if not context.options.exact:
         mlc.rewrite_pass("recognise_log_softmax", [log_softmax]).run(graph, context)
+
+
+@mlc.graph_pass("lower", before=["canonicalise"])
+def widen_halves(graph: Graph, context: Context) -> None:
+    """Compute float16 in float32, and round only what is cast or leaves the graph."""
+    if context.options.exact:
+        return
+    wide: dict[Value, Value] = {}
+
+    def widened(op: Builder, value: Value | None) -> Value | None:
+        if value is None or value.type.dtype != HALF:
+            return value
+        if value not in wide:
+            is_constant = value.const is not None
+            wide[value] = (
+                op.const(value.const, SINGLE) if is_constant else op.cast(value, to=SINGLE)
+            )
+        return wide[value]
+
+    for node in filter(_can_widen, graph):
+        op = graph.builder(before=node)
+        op.name = node.name
+        inputs = [widened(op, value) for value in node.inputs]
+        results = inputs if node.op.name == "cast" else op.emit(node.op, inputs, node.attrs)
+        for old, new in zip(node.outputs, results, strict=True):
+            narrow = op.cast(new, to=HALF) if old.type.dtype == HALF else new
+            wide[narrow] = new
+            graph.replace_uses(old, narrow)
+    if wide:
+        graph.prune()
+
+
+def _can_widen(node: Node) -> bool:
+    if not any(value.type.dtype == HALF for value in node.operands):
+        return False
+    if node.op.name == "cast":
+        return node.attrs["to"] == HALF
+    if node.op.name in KEEP_HALVES or any(value.type.container for value in node.operands):
+        return False
+    is_generic = not any(isinstance(attr, np.dtype | Graph) for attr in node.attrs.values())
+    return is_generic and node.is_pure and bool(node.op.decompose or node.op.name in CORE_OPS)

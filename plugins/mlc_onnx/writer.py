@@ -57,7 +57,9 @@ class _Writer:
         outputs = []
         for name, value in graph.outputs.items():
             shape = declared.get(name) if value.type.shape is None else value.type.shape
-            outputs.append(_info(name, Type(value.type.dtype, shape, value.type.container)))
+            outputs.append(_info(name, Type(value.type.dtype, shape)))
+            if value.type.container:  # the check fills it in
+                outputs[-1].ClearField("type")
         nodes = self._nodes(graph, list(graph.outputs))
         self.weights |= {
             v.name: graph.defaults[v.name] for v in graph.inputs if v.name in graph.defaults
@@ -205,6 +207,8 @@ def _adapt(graph: Graph, node: Node) -> Source | None:
         results = node.op.decompose(op, *node.inputs, **node.attrs)
     if results is not NotImplemented:
         graph.replace(node, results)
+        if node.graph:  # it is impure, so it was not pruned
+            graph.remove(node)
     return None
 
 
