@@ -1,4 +1,4 @@
-"""Fits the coefficients in plugins/mlc_native/vector_math.py, and prints them lowest power first."""
+"""Fits and prints the coefficients in plugins/mlc_native/vector_math.py, lowest power first."""
 
 import math
 

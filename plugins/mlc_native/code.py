@@ -157,7 +157,7 @@ class Var:
 
 
 class Code:
-    """One function that returns nothing. `parameters` has `p` for a float pointer, `i` for an i64."""
+    """A function that returns nothing. In `parameters`, `p` is a float pointer and `i` an i64."""
 
     def __init__(self, parameters: str) -> None:
         self.parameters = [
@@ -292,12 +292,12 @@ class Code:
     def range(self, start: Any, stop: Any, step: Any = 1, empty: bool = True) -> Iterator[Val]:
         """A loop like Python's. `empty=False` promises at least one round."""
         index = Var(start if isinstance(start, Val) else self.const(start))
-        with self.when(index.value < stop if empty else self.const(True, BOOL)):
-            with self.repeat() as leave_if:
-                current = index.value
-                yield current
-                index.value = following = current + step
-                leave_if(following >= stop)
+        begins = index.value < stop if empty else self.const(True, BOOL)
+        with self.when(begins), self.repeat() as leave_if:
+            current = index.value
+            yield current
+            index.value = following = current + step
+            leave_if(following >= stop)
 
     def vectors(
         self, count: Any, lanes: int, ragged: bool, body: Callable[[Val, Val | None], None]

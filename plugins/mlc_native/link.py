@@ -30,11 +30,12 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pr
     functions = [*dict.fromkeys(f for launch in s.launches for f in _functions(launch))]
     functions.append(runtime.run(s.target, *_python_layout()))
 
+    fixed: list[Buffer | Function] = [*constants, *functions]
     arena_slot = 1 + len(inputs) + len(outputs)
     places: dict[Buffer | Function, tuple[int, int]] = {
         **{b: (1 + b.port, 0) for b in lives if b.port is not None},
         **{b: (arena_slot, offset) for b, offset in zip(inner, offsets, strict=True)},
-        **{item: (slot, 0) for slot, item in enumerate([*constants, *functions], arena_slot + 1)},
+        **{item: (slot, 0) for slot, item in enumerate(fixed, arena_slot + 1)},
     }
     table, words, step_of_row = _tables(s, places)
     steps = _steps(s, inner)
@@ -106,7 +107,8 @@ def _tables(
     s: Schedule, places: dict[Buffer | Function, tuple[int, int]]
 ) -> tuple[Array, Array, Array]:
     """The rows, their arguments and each row's launch. A loop is written out, round by round."""
-    order, blocks, sizes = [], [], []
+    order, blocks = [], []
+    sizes: list[int] = []
     for first, end, rounds in _runs(s):
         encoded = [_words(launch, places) for launch in s.launches[first:end]]
         pairs = np.array([pair for each in encoded for pair in each], np.int64).reshape(-1, 2)

@@ -162,9 +162,12 @@ def run(target: Target, items_at: int, data_at: int) -> Code:
             leave_if(k.read(pool + Pool.ACTIVE).eq(0))
             k.relax(spins)
         k.update("xchg", pool + Pool.BUSY, 0)
-    with k.when(~shared.value), k.steps(frame, first, last, is_caller=True) as row:
-        with k.range(0, (row + Row.TASKS).load()) as task:
-            k.run_task(frame, row, k.word, task)
+    with (
+        k.when(~shared.value),
+        k.steps(frame, first, last, is_caller=True) as row,
+        k.range(0, (row + Row.TASKS).load()) as task,
+    ):
+        k.run_task(frame, row, k.word, task)
     return k
 
 

@@ -46,7 +46,7 @@ class Tensor:
 
     @staticmethod
     def of(array: Array) -> Tensor:
-        array = np.require(array, requirements="CA")
+        array = np.require(array, requirements=["C", "A"])
         return Tensor(
             Buffer(array.nbytes, array), array.dtype, array.shape, dense_strides(array.shape)
         )

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import mlc
+
+if TYPE_CHECKING:
+    import click
 
 
 @mlc.hookimpl
@@ -25,3 +30,10 @@ def mlc_passes() -> list[mlc.Pass]:
         simplify.tidy,
         fuse.fuse,
     ]
+
+
+@mlc.hookimpl
+def mlc_commands() -> list[click.Command]:
+    from .command import stops
+
+    return [stops]

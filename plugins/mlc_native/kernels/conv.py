@@ -23,8 +23,8 @@ from .window import Window
 # What `gather` reads. A window is `rows` x `runs` runs of `length` floats. Steps count floats.
 Field = IntEnum(
     "Field",
-    "OUT_HEIGHT OUT_WIDTH HEIGHT EXTENT IMAGE_STEP LINE_STEP STRIDE_Y STRIDE_X DILATION_Y DILATION_X"
-    " PAD_Y PAD_X ROWS RUNS LENGTH TO_STEP",
+    "OUT_HEIGHT OUT_WIDTH HEIGHT EXTENT IMAGE_STEP LINE_STEP STRIDE_Y STRIDE_X DILATION_Y"
+    " DILATION_X PAD_Y PAD_X ROWS RUNS LENGTH TO_STEP",
     start=0,
 )
 
@@ -102,13 +102,9 @@ def convolve(s: Schedule, region: Region) -> None:
 
 def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argument]:
     depth = x.shape[-1] // groups
-    if (
-        window.kernel == window.stride == (1, 1)
-        and window.size == window.out
-        and not any(window.pad)
-    ):
-        if plain := x.rows((window.pixels, groups, depth)):
-            return plain_rows(plain.transposed((1, 0, 2)))
+    is_pointwise = window.kernel == window.stride == (1, 1) and window.size == window.out
+    if is_pointwise and (plain := x.rows((window.pixels, groups, depth))):
+        return plain_rows(plain.transposed((1, 0, 2)))
     pixel = x.strides[2] if window.size[1] > 1 else x.shape[-1]
     joined = pixel == depth and window.dilation[1] == 1  # a row of the window is one run
     runs, length = (1, window.kernel[1] * depth) if joined else (window.kernel[1], depth)

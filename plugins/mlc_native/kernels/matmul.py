@@ -31,12 +31,13 @@ def finish_rows(
     with k.when(room >= width), k.range(0, count, empty=False) as row:
         value = (source + row * width + offsets).load(lanes)
         epilogue.write(k, value, batch, top + row, left + offsets, None)
-    if ragged:
-        with k.when(room < width), k.range(0, room, lanes, empty=False) as column:
-            mask = k.first(room - column, lanes)
-            with k.range(0, count, empty=False) as row:
-                value = (source + row * width + column).load(lanes)
-                epilogue.write(k, value, batch, top + row, left + column, mask)
+    if not ragged:
+        return
+    with k.when(room < width), k.range(0, room, lanes, empty=False) as column:
+        mask = k.first(room - column, lanes)
+        with k.range(0, count, empty=False) as row:
+            value = (source + row * width + column).load(lanes)
+            epilogue.write(k, value, batch, top + row, left + column, mask)
 
 
 @generator

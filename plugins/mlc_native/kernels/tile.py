@@ -112,7 +112,7 @@ class Tiles:
 
 
 def prefetch_step(k: Kernel, width: int, tiles: Val) -> Val:
-    """Floats to prefetch per step in depth, so that `tiles` calls cover the next block of a panel."""
+    """Floats to prefetch per step in depth, so that `tiles` calls cover the next weights."""
     return k.min((tiles + (width - 1)) // tiles, LINE)
 
 

@@ -1,0 +1,87 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from native_cases import CASES, assert_close, build_case
+
+import mlc
+from mlc_native import target
+from mlc_native.kernels.tile import Tiling
+
+# Lanes and registers of AVX-512, AVX2 and NEON. LLVM splits vectors that are too wide for the host.
+SHAPES = {"16x32": (16, 32), "8x16": (8, 16), "4x32": (4, 32)}
+
+
+def check(name, threads=2):
+    graph, feed, expected = build_case(name)
+    model = mlc.compile(graph, backend="native", threads=threads)
+    assert "interpreter" not in {step.method for step in model.plan(feed).steps}
+    assert_close(model.run(feed).values(), expected)
+    return model.plan(feed).steps
+
+
+@pytest.fixture(params=SHAPES)
+def shaped(request, monkeypatch):
+    lanes, registers = SHAPES[request.param]
+    shaped = replace(target.host(), lanes=lanes, registers=registers, l2=256 << 10)
+    monkeypatch.setattr(target, "host", lambda: shaped)
+    return shaped
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_vector_width(name, shaped):
+    check(name, threads=3)
+
+
+@pytest.mark.parametrize("level", target.LEVELS)
+@pytest.mark.parametrize("name", CASES)
+def test_every_instruction_set(name, level, monkeypatch):
+    monkeypatch.setenv("MLC_CPU", level)
+    try:
+        target.host()
+    except mlc.MlcError as error:
+        pytest.skip(str(error))
+    check(name)
+
+
+def test_every_tile_shape(shaped):
+    sizes = [(rows, v * shaped.lanes - 1) for rows in range(1, 17) for v in range(1, 9)]
+    tilings = {(t.height, t.vectors): t for t in (Tiling.of(*size, shaped) for size in sizes)}
+    rng, graph = np.random.default_rng(0), mlc.Graph()
+    x, op = graph.add_input("x", mlc.Type(np.float32, (16, 5))), graph.builder()
+    data = rng.standard_normal((16, 5), np.float32)
+    pairs = [(t.rows, rng.standard_normal((5, t.columns), np.float32)) for t in tilings.values()]
+    graph.set_outputs([op.slice(x, axis=0, stop=rows) @ weights for rows, weights in pairs])
+    found = mlc.compile(graph, backend="native").run({"x": data})
+    assert_close(found.values(), [data[:rows] @ weights for rows, weights in pairs])
+
+
+@pytest.mark.parametrize("m", [2, 3, 4])
+def test_every_winograd_size(m, monkeypatch):
+    monkeypatch.setattr("mlc_native.kernels.winograd.best_size", lambda *_: m)
+    monkeypatch.setattr("mlc_native.Native.cache_key", lambda _: f"always F({m})")
+    assert {step.method for step in check("winograd")} == {f"Winograd F({m}x{m})"}
+
+
+def test_exact_uses_no_winograd():
+    graph, feed, expected = build_case("winograd")
+    model = mlc.compile(graph, backend="native", exact=True)
+    assert {step.method for step in model.plan(feed).steps} == {"direct convolution"}
+    assert_close(model.run(feed).values(), expected)
+
+
+def test_an_unknown_cpu_level_is_named(monkeypatch):
+    monkeypatch.setenv("MLC_CPU", "z80")
+    with pytest.raises(mlc.MlcError, match="MLC_CPU is 'z80'"):
+        check("gathers")
+
+
+@pytest.mark.parametrize("index", [4, -5, 2**40])
+def test_an_index_out_of_range_is_an_error_and_the_model_lives_on(index):
+    graph = mlc.Graph()
+    indices = graph.add_input("i", mlc.Type(np.int64, (1,)))
+    graph.set_outputs({"y": graph.builder().gather(np.arange(4.0), indices)})
+    model = mlc.compile(graph, backend="native")
+    with pytest.raises(mlc.MlcError, match="out of bounds"):
+        model.run({"i": np.array([index])})
+    assert model.run({"i": np.array([-1])})["y"] == 3

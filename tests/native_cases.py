@@ -1,0 +1,179 @@
+"""Small graphs with odd sizes that between them reach every native kernel and tile shape."""
+
+import numpy as np
+
+import mlc
+from mlc_ir import interpret
+
+CASES = {}
+
+
+def case(*shapes, name=None):
+    """Register `build(op, weights, *inputs)`, for float inputs of these shapes."""
+
+    def register(build):
+        CASES[name or build.__name__] = (build, shapes)
+
+    return register
+
+
+def build_case(name):
+    """The graph, its inputs, and what the interpreter makes of them."""
+    build, shapes = CASES[name]
+    rng, graph = np.random.default_rng(0), mlc.Graph()
+    feed = {f"x{i}": rng.standard_normal(shape, np.float32) for i, shape in enumerate(shapes)}
+    inputs = [graph.add_input(name, mlc.Type.of(array)) for name, array in feed.items()]
+    op = graph.builder()
+    results = build(op, lambda *shape: op.const(rng.standard_normal(shape, np.float32)), *inputs)
+    graph.set_outputs(results if isinstance(results, list) else [results])
+    return graph, feed, interpret(graph, list(feed.values()))
+
+
+def assert_close(found, expected):
+    for got, want in zip(found, expected, strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        got, want = got.astype(float), want.astype(float)
+        np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * np.abs(want).max())
+
+
+def window(strides=(1, 1), pads=((1, 1), (1, 1)), dilations=(1, 1)):
+    return {"strides": strides, "pads": pads, "dilations": dilations}
+
+
+@case((2, 23, 37), (2, 23, 67))
+def matmul_with_epilogue(op, w, x, residual):
+    product = x @ w(37, 67)
+    return [op.relu(product + w(67)) + residual, product > 0]
+
+
+@case((13, 2100), (1, 300))
+def deep_matmul_and_one_row(op, w, x, row):
+    return [x @ w(2100, 130), row @ w(300, 259)]
+
+
+@case((3, 1, 9, 5), (2, 5, 19), (5,), (7, 32), (32, 64))
+def matmul_of_two_inputs(op, w, a, b, vector, c, d):
+    return [a @ b, vector @ b, a @ vector, c @ d, c @ op.transpose(c, perm=(1, 0))]
+
+
+@case((2, 11, 13, 3), (1, 9, 10, 21))
+def direct_convolution(op, w, image, x):
+    return [
+        op.convolve(image, w(3, 3, 3, 19), **window(strides=(2, 2))),
+        op.convolve(x, w(2, 3, 21, 19), **window((1, 2), ((0, 3), (4, 1)), (3, 2))),
+        op.convolve(x, w(3, 3, 7, 15), **window(strides=(2, 1)), groups=3),
+        op.convolve(x, w(1, 1, 21, 19), **window((2, 2), ((0, 0), (0, 0)))),
+    ]
+
+
+@case((2, 41, 6))
+def convolution_in_one_dimension(op, w, x):
+    line = window((2,), ((3, 2),), (1,))
+    return [op.convolve(x, w(5, 6, 9), **line), op.convolve(x, w(5, 1, 6), **line, groups=6)]
+
+
+@case((2, 19, 22, 35), (1, 7, 7, 128), (1, 9, 9, 128))
+def winograd(op, w, x, small, thirds):
+    return [
+        op.mish(op.convolve(x, w(3, 3, 35, 70), **window(pads=((1, 0), (2, 1)))) * 0.1),
+        op.convolve(small, w(3, 3, 128, 64), **window()),
+        op.convolve(thirds, w(3, 3, 128, 64), **window()),
+    ]
+
+
+@case((1, 16, 15, 64))
+def narrow_groups(op, w, x):
+    return [op.convolve(x, w(3, 3, 4, 64), **window(strides=(s, s)), groups=16) for s in (1, 2)]
+
+
+@case((2, 9, 23, 37))
+def depthwise_and_pools(op, w, x):
+    wide = window((2, 2), ((4, 3), (2, 5)), (2, 1))
+    return [
+        op.silu(op.convolve(x, w(3, 3, 1, 37), **window(), groups=37) + w(37)) + x,
+        op.convolve(x, w(5, 5, 1, 37), **wide, groups=37),
+        op.pool(x, kind="max", kernel=(3, 2), **window(strides=(2, 1))),
+        op.pool(x, kind="sum", kernel=(2, 3), **window(dilations=(1, 2))) * 0.25,
+    ]
+
+
+@case((2, 21, 19, 8))
+def inverted_residual(op, w, x):
+    pointwise = window(pads=((0, 0), (0, 0)))
+    wide = op.clip(op.convolve(x, w(1, 1, 8, 48), **pointwise) + w(48), 0, 6)
+    results = []
+    for stride in (1, 2):
+        y = op.convolve(wide, w(3, 3, 1, 48), **window(strides=(stride, stride)), groups=48)
+        results.append(op.convolve(op.clip(y + w(48), 0, 6), w(1, 1, 48, 8), **pointwise) + w(8))
+    return [results[0] + x, results[1]]
+
+
+@case((3, 1100, 5), (2, 3, 17000))
+def reductions(op, w, x, long):
+    return [
+        op.reduce_sum(x, axes=(1,)),
+        op.reduce_max(x, axes=(0, 2), keepdims=False),
+        op.reduce_min(x),
+        op.reduce_prod(x, axes=(2,)),
+        op.reduce_mean(long, axes=(-1,)),
+    ]
+
+
+@case((5, 3, 83))
+def normalisations(op, w, x):
+    return [op.softmax(x * 30), op.layer_norm(x + 50, w(3, 83), axis=1), op.softmax(x, axis=0)]
+
+
+@case((2, 13, 3, 10), (2, 21, 3, 10), (2, 1, 1, 21))
+def attention(op, w, q, kv, mask):
+    q, v = (op.transpose(x, perm=(0, 2, 1, 3)) for x in (q, kv))
+    kt = op.transpose(kv, perm=(0, 2, 3, 1))
+    merged = op.transpose(op.softmax(q @ kt / 3 + mask) @ v, perm=(0, 2, 1, 3))
+    return [op.reshape(merged, shape=(2, 13, 30)), op.attention(q, kt, v)]
+
+
+@case((4, 7, 19))
+def gathers(op, w, x):
+    taps = np.array([[0, 1], [1, 2], [6, 6]])
+    return [
+        op.gather(x, np.array([[-1, 0], [3, 3]], np.int32), axis=1),
+        op.gather(x, np.array([18, 2]), axis=2),
+        op.resample(x, taps, w(3, 2), axis=1),
+    ]
+
+
+@case((3, 5, 21), (21, 5))
+def views_and_copies(op, w, x, y):
+    back = op.slice(x, axis=2, start=-2, step=-3)
+    joined = op.concat(op.exp(x), x, back, op.tanh(back), axis=2)
+    pads = ((0, 1), (2, 3), (4, 0))
+    return [
+        op.reshape(op.transpose(joined, perm=(2, 0, 1)), shape=(-1, 5)),
+        op.erf(x + op.transpose(y, perm=(1, 0))),
+        op.broadcast(y, shape=(2, 21, 5)),
+        *[op.pad(x, pads=pads, mode=m, value=2) for m in ("constant", "edge", "reflect", "wrap")],
+    ]
+
+
+@case((64, 3, 3), (7, 33))
+def other_dtypes(op, w, pixels, x):
+    whole = op.cast(x * 50, to=np.dtype("int32"))
+    small = op.cast(op.abs(whole), to=np.dtype("uint8"))
+    return [
+        pixels * w(3) + w(3),
+        op.where(x < 0, whole / -7, op.mod(whole, 5)),
+        op.cast(small + 3, to=np.dtype("float64")) / 3,
+    ]
+
+
+@case((9, 2, 11), (2, 13))
+def recurrence(op, w, xs, start):
+    def step(op, state, x, weights):
+        state = op.tanh(x + state @ weights)
+        return [state, state, state * 2]
+
+    types = [start.type, start.type, mlc.Type(np.float32, (13, 13))]
+    rows = op.slice(xs @ w(11, 13), axis=0, step=-1)
+    return op.scan(
+        start, rows, w(13, 13) * 0.3, body=op.subgraph(types, step), states=1, sequences=1
+    )
