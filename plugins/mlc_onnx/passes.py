@@ -39,7 +39,7 @@ def widen_halves(graph: Graph, context: Context) -> None:
         return
     wide: dict[Value, Value] = {}
 
-    def widened(op: Builder, value: Value | None) -> Value | None:
+    def widened(op: Builder, value: Value | None) -> Any:
         if value is None or value.type.dtype != HALF:
             return value
         if value not in wide:

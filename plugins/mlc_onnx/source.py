@@ -59,7 +59,7 @@ def find_schema(kind: str, opset: int, domain: str) -> defs.OpSchema | None:
 
 
 @cache
-def declared_attrs(schema: defs.OpSchema) -> dict[str, defs.OpSchema.Attribute]:
+def declared_attrs(schema: defs.OpSchema) -> dict[str, Any]:
     return schema.attributes
 
 

@@ -17,7 +17,7 @@ from mlc_ir import Array, MlcError, Type
 MAX_SPARSE_BYTES = 1 << 30  # of a sparse tensor, once it is dense
 PAGE = 4096
 # The types that a file stores several to a byte.
-PACKED_BITS = {
+PACKED_BITS: dict[int, int] = {
     TensorProto.INT2: 2,
     TensorProto.UINT2: 2,
     TensorProto.INT4: 4,

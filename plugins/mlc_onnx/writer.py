@@ -119,8 +119,10 @@ class _Writer:
             kind, domain = form.kind, ""
             inputs, attrs = self._control(node) if node.subgraphs else (form.inputs, form.attrs)
             self.opsets[""] = max(self.opsets[""], form.opset)
-        names = [[self._name(value) for value in values] for values in (inputs, node.outputs)]
-        proto = helper.make_node(kind, *names, _unique(node.label, self.labels), domain=domain)
+        reads, writes = ([self._name(v) for v in values] for values in (inputs, node.outputs))
+        proto = helper.make_node(
+            kind, reads, writes, _unique(node.label, self.labels), None, domain
+        )
         schema = find_schema(kind, defs.onnx_opset_version(), domain) if form else None
         proto.attribute.extend(encode(attrs, declared_attrs(schema) if schema else {}))
         return proto
@@ -193,7 +195,8 @@ def _adapt_all(graph: Graph) -> dict[Node, Source]:
 
 def _adapt(graph: Graph, node: Node) -> Source | None:
     op, form = graph.builder(before=node), BY_OP.get(node.op.name)
-    op.name, results = node.name, NotImplemented
+    op.name = node.name
+    results: Any = NotImplemented
     if form:
         source = Source(form.kind, form.op, OLDEST_OPSET, list(node.inputs), dict(node.attrs), [])
         results = form.write(op, source) if form.write else None

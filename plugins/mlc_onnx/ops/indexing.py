@@ -12,7 +12,7 @@ from .common import along, as_dtype, require, same_type, scalar, with_size
 
 
 def element_index(indices: Array, axis: int) -> tuple[Array, ...]:
-    at = list(np.indices(indices.shape, sparse=True))
+    at: list[Array] = list(np.indices(indices.shape, sparse=True))
     at[axis] = indices
     return tuple(at)
 

@@ -11,7 +11,7 @@ from mlc_ir import IMPURE, Array, Type, primitive
 random_like = primitive(IMPURE, infer=lambda x, *, dtype, **_: Type(dtype or x.dtype, x.type.shape))
 
 
-def generator(seed: float | None) -> np.random.RandomState:
+def generator(seed: float | None) -> Any:
     return np.random.RandomState(None if seed is None else int(seed) % 2**32)
 
 

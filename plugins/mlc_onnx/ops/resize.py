@@ -41,7 +41,7 @@ def _targets(
     return [(int(size * scale + 0.5), scale) for size in old]
 
 
-def _positions(mode: str, at: Array, old: int, scale: float, roi: tuple[Any, ...]) -> Array:
+def _positions(mode: str, at: Array, old: int, scale: float, roi: list[Any]) -> Array:
     """Where in the input each element of the result lies."""
     new, width, (start, end) = len(at), scale * old, roi
     centred = (at + 0.5) / scale - 0.5
@@ -111,7 +111,7 @@ def resize(
         if not 0 <= new <= MAX_TABLE or not old:
             raise MlcError(f"it cannot resize {old} elements to {new}")
         # Runtimes work in float32, which decides the nearest element where two are equally near.
-        at = np.arange(new, dtype=np.float32 if mode == "nearest" else np.float64)
+        at: Array = np.arange(new, dtype=np.float32 if mode == "nearest" else np.float64)
         at = _positions(coordinate_transformation_mode, at, old, scale, box)
         if mode == "nearest":
             indices = np.clip(ROUNDINGS[nearest_mode](at), 0, old - 1).astype(np.int64)

@@ -42,7 +42,7 @@ def dft(
     onesided: bool = False,
 ) -> Array:
     size, at = None if length is None else length.item(), -2 if axis is None else axis.item()
-    parts = x.astype(np.float64 if x.itemsize == 8 else np.float32)
+    parts: Array = x.astype(np.float64 if x.itemsize == 8 else np.float32)
     signal = parts[..., 0] + 1j * (parts[..., 1] if x.shape[-1] == 2 else 0)
     if inverse and onesided:
         return np.fft.irfft(signal, size, at % x.ndim)[..., None].astype(x.dtype)
