@@ -49,7 +49,7 @@ def compile(
     signature: str | None = None,
     exact: bool = False,
     skip_passes: Sequence[str] = (),
-    verify: bool = False,
+    verify: bool | Mapping[str, Any] = False,
 ) -> Model:
     """Compile a model file, a model object, a Graph or an artifact.
 
@@ -61,7 +61,7 @@ def compile(
     signature: which one of a SavedModel.
     exact: change rounding by no more than reordering a sum does.
     skip_passes: the names of passes to leave out.
-    verify: check structure and values after each pass.
+    verify: check structure and values after each pass; True, or the inputs to check on.
     """
     context = make_context(
         backend=backend,

@@ -22,6 +22,7 @@ from mlc_ir import Array
 from . import memory
 from .buffers import ALIGNMENT
 from .fingerprints import digest, own_code
+from .locking import meanwhile
 from .store import Entry, Store
 
 LARGE = 1 << 16  # bytes; a smaller array is quicker made again than read from a file of its own
@@ -68,13 +69,20 @@ class Cache:
         for array in pickler.arrays:
             if context and array.nbytes >= LARGE:
                 places.append(names.get(id(array)) or digest(own_code(), "content", array))
-                if not self.store.touch(places[-1]):
-                    self.save(places[-1], array)
+                meanwhile(self._ensure, places[-1], array)
                 continue
             body += [np.zeros(-size % ALIGNMENT, np.uint8), memory.bytes_of(array)]
             size += body[-2].size + array.nbytes
             places.append((array.shape, array.dtype, size - array.nbytes, memory.strides(array)))
-        self.store.write(name, pickle.dumps((places, stream.getvalue())), body)
+        head = pickle.dumps((places, stream.getvalue()))
+        if size >= LARGE:
+            meanwhile(self.store.write, name, head, body)
+        else:
+            self.store.write(name, head, body)
+
+    def _ensure(self, name: str, array: Array) -> None:
+        if not self.store.touch(name):
+            self.save(name, array)
 
     def load(self, entry: Entry | None, context: Any = None) -> Any:
         """What `save` stored, or None if any part of it is lost."""

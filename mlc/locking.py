@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import concurrent.futures.thread  # noqa: F401  (fork takes its lock, and must do so after ours)
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor  # first, so that fork takes its lock after ours
+from typing import Any
 
 from .limits import out_of_memory
 
@@ -14,16 +15,30 @@ from .limits import out_of_memory
 # come early in a compile, so a fork need not wait out a long one.
 FORK_PATIENCE = 5.0  # seconds
 
-_lock = threading.RLock()
+_lock, _local = threading.RLock(), threading.local()
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    with _lock:
+    if getattr(_local, "helper", None):
+        yield
+        return
+    with _lock, ThreadPoolExecutor(1) as helper:
         try:
+            _local.helper = helper
             yield
         except MemoryError as error:
             raise out_of_memory(error) from error
+        finally:
+            _local.helper = None
+
+
+def meanwhile(work: Callable[..., None], *arguments: Any) -> None:
+    """Do work beside the current compile, in order, and before that ends. It must not fail."""
+    try:
+        _local.helper.submit(work, *arguments)
+    except (AttributeError, RuntimeError):  # there is no compile, or no thread to be had
+        work(*arguments)
 
 
 def _release() -> None:
@@ -32,8 +47,8 @@ def _release() -> None:
 
 
 def _renew() -> None:
-    global _lock
-    _lock = threading.RLock()
+    global _lock, _local
+    _lock, _local = threading.RLock(), threading.local()
 
 
 os.register_at_fork(

@@ -45,7 +45,7 @@ class Model:
         self._types: dict[str, Type] = {}  # what the latest plan was made for
         # That plan, with the name, dtype and shape of each input, and the outputs' names.
         self._latest: tuple[Plan, list[Any], list[str]] | None = None
-        with contextlib.suppress(ShapesNeeded):
+        with compiling(), contextlib.suppress(ShapesNeeded):
             types = self._types_for(self._context.options.input_shapes)
             if all(type.is_static for type in types.values()):
                 self._plan(types)
@@ -152,7 +152,7 @@ class Model:
         for exporter in [each for each in exporters if file.suffix in each.suffixes][:1]:
             try:
                 graph = specialize(program.portable, program.bound(sized))
-                exporter.save(graph, file, self._context.fork())
+                exporter.save(graph, file, self._context.fork(verify=False))
             except MlcError as error:
                 log.warning("the artifact has no %s: %s", file.name, error)
                 for partial in file.parent.iterdir():

@@ -74,7 +74,7 @@ class Program:
             self._setting,
             self.outline.content,
             options,
-            getattr(backend, "cache_key", str)(),
+            backend.cache_key(),
             types,
         )
         plan: Plan | None = self._cache.load(self._cache.store.open(key), context)

@@ -178,7 +178,7 @@ def test_keys_tell_arrays_apart():
 
 
 def test_remarks_survive(tmp_path):
-    text = "graph(%x: f32[4]) { %a = neg(%x) %b = exp(%a) %c = tanh(%b) return %b, %c }"
+    text = "graph(%x: f32[4]) { %a = neg(%x) %b = exp(%a) %c = add(%a, %b) return %c }"
     (source := tmp_path / "a.mlcir").write_text(text)
     cold, warm = mlc.compile(from_text(text), verify=True), [mlc.compile(source) for _ in "ab"][1]
     assert warm.remarks == cold.remarks != []
