@@ -16,6 +16,7 @@ from .runtime import Ints
 if TYPE_CHECKING:
     from .regions import Region
 
+BLAS_SPEED = 8  # multiply-adds in the time that NumPy takes to add one element
 MAX_BLAS_SUM = 1 << 16  # longer sums need the op's own wider accumulator
 
 
@@ -29,6 +30,10 @@ class Anchor(ABC):
 
     def suits(self) -> bool:
         return True
+
+    def work(self) -> float:
+        """In additions of one element."""
+        return 8 * self.x.size
 
     def block(self, threads: int) -> Ints:
         return blocks.rows(self.shape, threads)
@@ -44,8 +49,13 @@ class Matmul(Anchor):
     def suits(self) -> bool:
         return all(value.rank > 1 for value in self.node.operands)
 
+    def work(self) -> float:
+        return (
+            self.node.output.size * self.x.shape[-1] / BLAS_SPEED + self.node.operands[1].size * 2
+        )
+
     def block(self, threads: int) -> Ints:
-        return blocks.product(self.shape, threads, self.x.shape[-1], copied=False)
+        return blocks.product(self.shape, threads)
 
     def call(self, region: Region, out: str) -> str:
         a, b = self.node.operands
@@ -55,21 +65,21 @@ class Matmul(Anchor):
 
 
 class Windowed(Anchor):
-    def windows(self, region: Region, kernel: Ints, fill: str = "") -> str:
+    def window(self, region: Region, kernel: Ints) -> str:
+        """The arguments that say what a block reads."""
         before = tuple(pad[0] for pad in self.attrs["pads"])
         steps = f"strides={self.attrs['strides']}, before={before}"
-        rest = f"dilations={self.attrs['dilations']}{fill}"
-        return f"windows({region.whole(self.x)}, {region.at()}, {kernel}, {steps}, {rest})"
+        rest = f"dilations={self.attrs['dilations']}"
+        return f"{region.whole(self.x)}, {region.at()}, {kernel}, {steps}, {rest}"
+
+    def block(self, threads: int) -> Ints:
+        return blocks.rows(self.shape, threads, max(self.x.size / self.node.output.size / 2, 1))
 
 
 class Pool(Windowed):
-    def block(self, threads: int) -> Ints:
-        return blocks.rows(self.shape, threads, max(self.x.size / self.node.output.size, 2))
-
     def call(self, region: Region, out: str) -> str:
-        is_max = self.attrs["kind"] == "max"
-        seen = self.windows(region, self.attrs["kernel"], ", fill=-np.inf" * is_max)
-        return f"pool_windows({seen}, {'np.maximum' if is_max else 'np.add'}, out={out})"
+        combine = "np.maximum" if self.attrs["kind"] == "max" else "np.add"
+        return f"pool_axes({combine}, {self.window(region, self.attrs['kernel'])}, out={out})"
 
 
 class Convolution(Windowed):
@@ -80,6 +90,13 @@ class Convolution(Windowed):
         self.w = node.operands[1]
         self.kernel, self.depth = self.w.shape[:-2], math.prod(self.w.shape[:-1])
 
+    def windows(self, region: Region) -> str:
+        return f"windows({self.window(region, self.kernel)})"
+
+    def work(self) -> float:
+        patches = math.prod(self.shape[:-1]) * self.depth * self.attrs["groups"]
+        return self.node.output.size * self.depth / BLAS_SPEED + 1.5 * patches + 2 * self.w.size
+
 
 class Pointwise(Convolution):
     method = "BLAS"
@@ -89,7 +106,7 @@ class Pointwise(Convolution):
         return steps == {1} and not any(map(any, self.attrs["pads"]))
 
     def block(self, threads: int) -> Ints:
-        return blocks.product(self.shape, threads, self.depth, copied=False)
+        return blocks.product(self.shape, threads)
 
     def call(self, region: Region, out: str) -> str:
         w = region.part(self.w, whole=range(self.w.rank - 1))
@@ -104,11 +121,11 @@ class Dense(Convolution):
         return self.attrs["groups"] == 1
 
     def block(self, threads: int) -> Ints:
-        return blocks.product(self.shape, threads, self.depth, copied=True)
+        return blocks.product(self.shape, threads, copied=self.depth)
 
     def call(self, region: Region, out: str) -> str:
         w = region.part(self.w, whole=range(self.w.rank - 1))
-        return f"convolve_dense({self.windows(region, self.kernel)}, {w}, out={out})"
+        return f"convolve_dense({self.windows(region)}, {w}, out={out})"
 
 
 class Depthwise(Convolution):
@@ -117,20 +134,10 @@ class Depthwise(Convolution):
     def suits(self) -> bool:
         return self.attrs["groups"] == self.x.shape[-1] == self.shape[-1] > 1
 
-    def block(self, threads: int) -> Ints:
-        return blocks.rows(self.shape, threads, self.depth / 4)
-
     def call(self, region: Region, out: str) -> str:
-        w, (width, channels) = self.w.const, self.shape[-2:]
-        in_rows = self.attrs["strides"][-1] == 1 and region.block[-2] == width
-        if w is not None and in_rows and channels < 256:
-            cache = region.module.context.cache
-            weights = region.module.weight(
-                cache.array(("rows", w, width), lambda: w.repeat(width, -2))
-            )
-        else:
-            weights = region.whole(self.w)
-        return f"convolve_channels({self.windows(region, self.kernel)}, {weights}, out={out})"
+        in_rows = self.attrs["strides"][-1] == 1 and region.repeats(self.w)
+        w = region.repeated(self.w) if in_rows else region.whole(self.w)
+        return f"convolve_channels({self.windows(region)}, {w}, out={out})"
 
 
 class Grouped(Convolution):
@@ -142,7 +149,7 @@ class Grouped(Convolution):
         )
 
     def call(self, region: Region, out: str) -> str:
-        seen, w = self.windows(region, self.kernel), region.whole(self.w)
+        seen, w = self.windows(region), region.whole(self.w)
         return f"convolve_groups({seen}, {w}, groups={self.attrs['groups']}, out={out})"
 
 
@@ -159,6 +166,9 @@ class Sum(Anchor):
     def suits(self) -> bool:
         adjacent = bool(self.axes) and self.axes[-1] - self.axes[0] < len(self.axes)
         return adjacent and self.x.size // self.node.output.size <= MAX_BLAS_SUM
+
+    def work(self) -> float:
+        return self.x.size
 
     def block(self, threads: int) -> Ints:
         return self.shape

@@ -1,4 +1,4 @@
-"""How a kernel's result is cut into blocks."""
+"""How a kernel's result is cut into blocks, which `threads` threads can share evenly."""
 
 from __future__ import annotations
 
@@ -10,35 +10,36 @@ from .runtime import Ints
 BLOCK = 1 << 17
 MIN_ROWS = 384  # BLAS repacks the right operand for every block of rows
 MAX_COLUMNS = 2048
-SHARED_PRODUCT = 1 << 23  # the multiply-adds that repay waking another thread
+# Work is counted in additions of one element. This much, about 0.3 ms, repays waking a thread.
+WORK_PER_THREAD = 1 << 21
 
 
-def cut(shape: Ints, count: int, threads: int) -> Ints:
-    """The shape of about `count` contiguous blocks, which threads can share evenly."""
-    count = count if count <= 1 else math.ceil(count / threads) * threads
-    block = []
+def threads_for(work: float, limit: int) -> int:
+    return max(1, min(limit, int(work / WORK_PER_THREAD)))
+
+
+def _cut(shape: Ints, count: float, threads: int) -> Ints:
+    """The shape of at least `count` contiguous blocks."""
+    count, block = math.ceil(max(count, 1) / threads) * threads, []
     for size in (max(size, 1) for size in shape):
-        block.append(math.ceil(size / max(count, 1)))
+        block.append(math.ceil(size / count))
         count = math.ceil(count / size)
     return tuple(block)
 
 
 def elements(shape: Ints, threads: int) -> Ints:
-    return cut(shape, math.ceil(math.prod(shape) / BLOCK), threads)
+    return _cut(shape, math.prod(shape) / BLOCK, threads)
 
 
 def rows(shape: Ints, threads: int, reads: float = 1) -> Ints:
     """Blocks that keep the last axis whole. Each element `reads` that many of the input."""
-    return (*cut(shape[:-1], math.ceil(math.prod(shape) * reads / BLOCK), threads), shape[-1])
+    return (*_cut(shape[:-1], math.prod(shape) * reads / BLOCK, threads), shape[-1])
 
 
-def product(shape: Ints, threads: int, depth: int, copied: bool) -> Ints:
-    """Blocks of a matrix product, whose left rows may first be `copied` together."""
+def product(shape: Ints, threads: int, copied: int = 0) -> Ints:
+    """Blocks of a matrix product. For each row, `copied` elements are first put together."""
     height, width = math.prod(shape[:-1]), shape[-1]
-    down = math.ceil(height / max(MIN_ROWS, BLOCK // max(width, depth * copied)))
-    across = math.ceil(width / MAX_COLUMNS)
-    # With few rows, the time goes on reading the right operand.
-    if down == 1 and max(height, 8) * depth * width >= SHARED_PRODUCT:
-        # Each thread then repacks all of the smaller operand, and its share of the larger.
-        down, across = (1, max(across, threads)) if width > height else (threads, across)
-    return cut(shape[:-1], down, threads) + cut(shape[-1:], across, threads)
+    down, across = height / max(MIN_ROWS, BLOCK // max(width, copied)), width / MAX_COLUMNS
+    if width > height and down < threads:  # each thread repacks only its share of the weights
+        return _cut(shape[:-1], 1, 1) + _cut(shape[-1:], across, threads)
+    return _cut(shape[:-1], down, threads) + _cut(shape[-1:], across, 1)

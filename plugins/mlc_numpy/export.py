@@ -12,7 +12,7 @@ import mlc
 from mlc_ir import specialize
 
 from . import routines, runtime
-from .functions import define_forward, require_emittable, spec
+from .functions import can_emit, define_forward, spec
 from .module import Module
 
 HEAD = '''\
@@ -75,7 +75,9 @@ def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
     context, defaults = context.fork(backend="numpy"), graph.defaults
     graph = specialize(graph, [_static_type(value, context) for value in graph.inputs])
     context.lower(graph)
-    require_emittable(graph)
+    for node in graph:
+        if not can_emit(node):
+            raise mlc.MlcError(f"node {node.label!r} ({node.op.name}) has no form in plain NumPy")
     module = Module(context)
     define_forward(module, graph)
     imports, support = _support()

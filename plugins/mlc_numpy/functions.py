@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 import mlc
-from mlc_ir import CORE_OPS, ELEMENTWISE, IMPURE, Array, specialize
+from mlc_ir import CORE_OPS, ELEMENTWISE, IMPURE, Array
 
 from . import copying
 from .anchors import anchor_for
 from .module import Module, comments, dtype_text, indented
-from .regions import Region
+from .regions import Region, bounds
 
 VIEWS = {CORE_OPS[name] for name in ("reshape", "transpose", "slice", "broadcast")}
 
@@ -25,31 +25,16 @@ def can_emit(node: mlc.Node) -> bool:
     if not all(v.type.is_static and copying.is_plain(v.dtype) for v in values):
         return False
     if node.op.name == "scan":
-        return _can_scan(node)
+        return _can_scan(node.attrs["body"])
     if node.op.decompose:
-        return anchor_for(node) is not None
+        return bool(anchor_for(node) or bounds(node))
     return node.op.name == "fused" or (IMPURE not in node.op.traits and copying.can_copy(node))
 
 
-def _scan_body(node: mlc.Node) -> mlc.Graph:
-    """The body for this node's sizes, with the constants among its fixed inputs bound."""
-    states, end = node.attrs["states"], node.attrs["states"] + node.attrs["sequences"]
-    rows = [mlc.Type(v.dtype, v.shape[1:]) for v in node.operands[states:end]]
-    carried = [value.type for value in node.operands[:states]]
-    return specialize(node.attrs["body"], [*carried, *rows, *node.operands[end:]])
-
-
-def _can_scan(node: mlc.Node) -> bool:
-    """Whether everything in the body can be emitted, once its composites are decomposed."""
-    body = _scan_body(node)
-    while foreign := [inner for inner in body if not can_emit(inner)]:
-        for inner in (inner for inner in foreign if inner.graph):
-            op = body.builder(inner, fold=True)
-            parts = inner.op.decompose and op.expand(inner.op, inner.inputs, inner.attrs)
-            if not parts:
-                return False
-            body.replace(inner, parts)
-    return True
+def _can_scan(body: mlc.Graph) -> bool:
+    """Whether the body was lowered for fixed sizes, to nodes that can all be emitted."""
+    values = (*body.inputs, *body.outputs.values())
+    return all(value.type.is_static for value in values) and all(map(can_emit, body))
 
 
 @dataclass
@@ -186,28 +171,18 @@ def _define_call(module: Module, node: mlc.Node, inputs: Sequence[mlc.Value]) ->
 def _define_scan(module: Module, node: mlc.Node) -> tuple[str, int]:
     """A kernel that loops over a scan's body, and the working memory that it needs."""
     count, end = node.attrs["states"], node.attrs["states"] + node.attrs["sequences"]
-    body = _scan_body(node)
-    module.context.lower(body)
-    require_emittable(body)
     inputs = [f"x{i}" for i in range(len(node.operands))]
     outputs = [f"out{i}" for i in range(len(node.outputs))]
     states, nexts = ([f"{stem}{i}" for i in range(count)] for stem in ("state", "next"))
-    fixed = [inputs[i] for i in range(end, len(inputs)) if node.operands[i].const is None]
     rows = [f"{name}[i, ...]" for name in (*inputs[count:end], *outputs[count:])]
-    reads, writes = [*states, *rows[: end - count], *fixed], [*nexts, *rows[end - count :]]
-    step = Function(module, body, reads, writes)
+    reads, writes = [*states, *rows[: end - count], *inputs[end:]], [*nexts, *rows[end - count :]]
+    step = Function(module, node.attrs["body"], reads, writes)
     lines = [*comments(node), *step.placements]
     lines += [f"state{i}, next{i} = x{i}.copy(), np.empty_like(out{i})" for i in range(count)]
     swaps = [f"state{i}, next{i} = next{i}, state{i}" for i in range(count)]
     lines += [f"for i in range(len(x{count})):", *indented([*step.lines, *swaps] or ["pass"])]
     lines += [f"out{i}[...] = state{i}" for i in range(count)]
     return module.define("scan_kernel", [*inputs, *outputs, "memory"], lines), step.memory
-
-
-def require_emittable(graph: mlc.Graph) -> None:
-    for node in graph:
-        if not can_emit(node):
-            raise mlc.MlcError(f"node {node.label!r} ({node.op.name}) has no form in plain NumPy")
 
 
 def _viewed(node: mlc.Node, x: str) -> str:

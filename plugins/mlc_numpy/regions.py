@@ -24,8 +24,8 @@ RECIPES = {
         "np.reciprocal({out}, out={out})",
     ],
 }
-# Against a number, `clip` is several times as fast as these.
-BOUNDS = {"maximum": "{}, np.inf", "minimum": "-np.inf, {}"}
+SHORT_RUN = 512  # NumPy's loops are slow over fewer elements than this
+MAX_REPEATED = 1 << 15  # the elements in a row of a constant that is repeated to avoid such runs
 
 
 class Region:
@@ -37,7 +37,10 @@ class Region:
         outputs: Sequence[mlc.Value],
     ) -> None:
         self.module, self.nodes, self.anchor = module, nodes, anchor_for(nodes[0])
-        self.shape, threads = outputs[0].shape, module.context.options.threads
+        self.shape, self.size = outputs[0].shape, outputs[0].size
+        work = 2 * self.size * len(nodes) + (self.anchor.work() if self.anchor else 0)
+        threads = blocks.threads_for(work, module.context.options.threads)
+        self.is_shared = threads > 1
         self.block = (
             self.anchor.block(threads) if self.anchor else blocks.elements(self.shape, threads)
         )
@@ -69,6 +72,21 @@ class Region:
         text = "at" if value.shape == self.shape and not kept else ", ".join(index).rstrip(":, ")
         return self.whole(value) + (f"[{text}]" if set(index) - {":"} else "")
 
+    def repeats(self, value: mlc.Value) -> bool:
+        """Whether this is a constant per channel that is best repeated along a whole row."""
+        if value.const is None or len(self.shape) < 2 or any(self.is_cut[-2:]):
+            return False
+        width, channels = self.shape[-2:]
+        is_short = 1 < channels < SHORT_RUN and 1 < width <= MAX_REPEATED // channels
+        return is_short and (1, 1, *value.shape)[-2:] == (1, channels)
+
+    def repeated(self, value: mlc.Value) -> str:
+        array, width = np.atleast_2d(value.array), self.shape[-2]
+        cache = self.module.context.cache
+        return self.module.weight(
+            cache.array(("row", array, width), lambda: array.repeat(width, -2))
+        )
+
     def define(self) -> str:
         """Add the function to the module, and return its name."""
         body = self._statements()
@@ -78,7 +96,7 @@ class Region:
         parameters, above = [*self.inputs.values(), *self.outputs], ""
         if self.is_blockwise:
             threads = "BLAS_CALLERS" if self.anchor and self.anchor.uses_blas else "THREADS"
-            above = f"@blockwise({self.shape}, {self.block}, {threads})"
+            above = f"@blockwise({self.shape}, {self.block}, {threads if self.is_shared else 1})"
             parameters.insert(0, "at")
         kinds = list(dict.fromkeys(node.op.name for node in self.nodes))
         hint = "_".join(kinds[:3]) + "_kernel"
@@ -110,25 +128,42 @@ class Region:
     def _compute(self, node: mlc.Node, out: str) -> list[str]:
         if self.anchor and node is self.anchor.node:
             return [self.anchor.call(self, out)]
-        name, function, dtype = node.op.name, node.op.evaluate, node.output.dtype
-        arrays = [self.part(v) for v in node.operands if _number(v) is None]
-        if arrays and all(v.dtype.kind == "f" for v in node.operands):
-            operands = [_number(v) or self.part(v) for v in node.operands]
-            is_full = all(v.shape == self.shape or _number(v) for v in node.operands)
-            if name in BOUNDS and len(arrays) == 1 and is_full:
-                bound = BOUNDS[name].format(*filter(None, map(_number, node.operands)))
-                return [f"{arrays[0]}.clip({bound}, out={out})"]
-            if name in RECIPES:
-                return [line.format(*operands, out=out) for line in RECIPES[name]]
-            if name == "erf" and dtype == np.float32:
-                return [f"erf_float32({operands[0]}, out={out})"]
-        if not (arrays and isinstance(function, np.ufunc) and node.operands[0].dtype.kind == "f"):
-            operands = [self.part(value) if value else "None" for value in node.inputs]
+        name, function = node.op.name, node.op.evaluate
+        if limits := bounds(node):
+            return [f"{self._operand(limits[0])}.clip({limits[1]}, {limits[2]}, out={out})"]
+        is_float = all(value.dtype.kind == "f" for value in node.operands)
+        is_direct = isinstance(function, np.ufunc) or (is_float and name in RECIPES)
+        # Beside an array, a literal takes that array's dtype.
+        literals = is_direct and not all(map(_number, node.operands))
+        operands = [
+            (literals and _number(v)) or self._operand(v) if v else "None" for v in node.inputs
+        ]
         if isinstance(function, np.ufunc):
             return [f"{copying.spell(self.module, function)}({', '.join(operands)}, out={out})"]
+        if is_direct:
+            return [line.format(*operands, out=out) for line in RECIPES[name]]
+        if name == "erf" and node.output.dtype == np.float32:
+            return [f"erf_float32({operands[0]}, out={out})"]
         if name == "cast":
             return [f'np.copyto({out}, {operands[0]}, "unsafe")']
         return [f"{out}[...] = {copying.call(self.module, node, operands)}"]
+
+    def _operand(self, value: mlc.Value) -> str:
+        is_row = self.size > MAX_REPEATED and self.repeats(value) and value.size == self.shape[-1]
+        return self.repeated(value) if is_row else self.part(value)
+
+
+def bounds(node: mlc.Node) -> tuple[mlc.Value, str, str] | None:
+    """For a float that is held between numbers: `clip` does that much faster than `maximum`."""
+    if node.op.name not in ("clip", "maximum", "minimum"):
+        return None
+    x, *limits = (
+        node.inputs if node.op.name == "clip" else sorted(node.operands, key=lambda v: v.size == 1)
+    )
+    low, high = [None, *limits] if node.op.name == "minimum" else [*limits, None, None][:2]
+    if not x or x.dtype.kind != "f" or not all(_number(v) for v in (low, high) if v):
+        return None
+    return x, (low and _number(low)) or "-np.inf", (high and _number(high)) or "np.inf"
 
 
 def _number(value: mlc.Value) -> str | None:

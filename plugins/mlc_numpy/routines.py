@@ -10,27 +10,36 @@ from .runtime import Array, Block, Ints, scratch
 
 
 def windows(
-    x: Array, at: Block, kernel: Ints, strides: Ints, before: Ints, dilations: Ints, fill: float = 0
+    x: Array, at: Block, kernel: Ints, strides: Ints, before: Ints, dilations: Ints
 ) -> Array:
     """What the result's block `at` reads of `x`, as a view [batch, *position, *tap, channel]."""
-    source, target, sizes, counts = [at[0]], [slice(None)], [], []
-    for axis, taps in enumerate(kernel):
-        cut, size = at[axis + 1], x.shape[axis + 1]
-        counts.append(cut.stop - cut.start)
-        sizes.append((counts[-1] - 1) * strides[axis] + (taps - 1) * dilations[axis] + 1)
-        start = cut.start * strides[axis] - before[axis]
-        low, high = min(max(start, 0), size), min(max(start + sizes[-1], 0), size)
-        source.append(slice(low, high))
-        target.append(slice(low - start, high - start))
-    band = inside = x[tuple(source)]
-    padded = (len(band), *sizes, x.shape[-1])
-    if band.shape != padded:
-        band = scratch("band", padded, x.dtype)
-        band.fill(fill)
-        band[tuple(target)] = inside
+    band = read_band(x, at, kernel, strides, before, dilations, fill=0)
     outer, *spatial, inner = band.strides
     steps = [a * b for a, b in zip(spatial * 2, strides + dilations, strict=True)]
-    return as_strided(band, (len(band), *counts, *kernel, x.shape[-1]), (outer, *steps, inner))
+    counts = [cut.stop - cut.start for cut in at[:-1]]
+    return as_strided(band, (*counts, *kernel, x.shape[-1]), (outer, *steps, inner))
+
+
+def read_band(
+    x: Array, at: Block, kernel: Ints, strides: Ints, before: Ints, dilations: Ints, fill: float
+) -> Array:
+    """The part of `x` that the windows of block `at` cover, with `fill` where they overhang."""
+    source, target, sizes = [at[0]], [slice(None)], []
+    for axis, taps in enumerate(kernel):
+        cut, size = at[axis + 1], x.shape[axis + 1]
+        start = cut.start * strides[axis] - before[axis]
+        stop = (cut.stop - 1) * strides[axis] - before[axis] + (taps - 1) * dilations[axis] + 1
+        low, high = min(max(start, 0), size), min(max(stop, 0), size)
+        source.append(slice(low, high))
+        target.append(slice(low - start, high - start))
+        sizes.append(stop - start)
+    inside = x[tuple(source)]
+    if list(inside.shape[1:-1]) == sizes:
+        return inside
+    band = scratch("band", (len(inside), *sizes, x.shape[-1]), x.dtype)
+    band.fill(fill)
+    band[tuple(target)] = inside
+    return band
 
 
 def multiply_rows(a: Array, b: Array, out: Array) -> None:
@@ -65,8 +74,25 @@ def convolve_channels(seen: Array, w: Array, out: Array) -> None:
     np.einsum(seen, [*taps, ..., rank], w, [*taps, rank], [..., rank], out=out)
 
 
-def pool_windows(seen: Array, combine: Any, out: Array) -> None:
-    combine.reduce(seen, tuple(range(out.ndim - 1, seen.ndim - 1)), out=out)
+def pool_axes(
+    combine: Any,
+    x: Array,
+    at: Block,
+    kernel: Ints,
+    strides: Ints,
+    before: Ints,
+    dilations: Ints,
+    out: Array,
+) -> None:
+    """One axis at a time, so that 5 x 5 taps cost 5 + 5."""
+    x = read_band(x, at, kernel, strides, before, dilations, 0 if combine is np.add else -np.inf)
+    for axis, (taps, stride, gap) in enumerate(zip(kernel, strides, dilations, strict=True), 1):
+        span, lead = (out.shape[axis] - 1) * stride + 1, (slice(None),) * axis
+        total, *rest = (x[(*lead, slice(i * gap, i * gap + span, stride))] for i in range(taps))
+        for part in rest:
+            total = combine(total, part, out=scratch(f"pool{axis}", part.shape, x.dtype))
+        x = total
+    out[...] = x
 
 
 def sum_axes(x: Array, first: int, last: int, out: Array) -> None:

@@ -81,7 +81,9 @@ class Engine:
 
     def error(self, expected: Mapping[str, Array]) -> float:
         """The largest error in any output, as a share of that output's largest value."""
-        return max((_error(self.outputs.get(k), array) for k, array in expected.items()), default=0)
+        return max(
+            (relative_error(self.outputs.get(k), array) for k, array in expected.items()), default=0
+        )
 
     def burst(self) -> float:
         """Time a burst of runs, once the threads of the engine before have stopped spinning."""
@@ -103,7 +105,7 @@ class Engine:
         self._log.close()
 
 
-def _error(got: Any, expected: Any) -> float:
+def relative_error(got: Any, expected: Any) -> float:
     if got is None or np.shape(got) != np.shape(expected):
         return math.inf
     got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)

@@ -1,0 +1,70 @@
+"""`mlc bench`. Its times are never asserted."""
+
+import numpy as np
+import pytest
+
+from mlc.cli import main
+from mlc.commands.bench.harness import relative_error
+
+MODEL = "graph(%x: f32[n,3]) { %a = tanh(%x) %y = exp(%a) return %y }"
+WRONG_BACKEND = """
+import numpy as np, mlc
+
+class Zeros(mlc.Backend, mlc.Executable):
+    name = "zeros"
+    def claims(self, node): return True
+    def compile(self, graph, context): return self
+    def run(self, inputs): return [np.zeros_like(inputs[0])]
+
+@mlc.hookimpl
+def mlc_backends(): return [Zeros()]
+"""
+
+
+@pytest.fixture
+def bench(tmp_path, capsys):
+    def run(*arguments, model=tmp_path / "model.mlcir"):
+        (tmp_path / "model.mlcir").write_text(MODEL)
+        with pytest.raises(SystemExit) as stop:
+            main(["bench", str(model), "--rounds", "1", *map(str, arguments)])
+        out, err = capsys.readouterr()
+        rows = [line.split() for line in out.splitlines()[1:]]
+        return stop.value.code, {row[0]: float(row[-1]) for row in rows}, err
+
+    return run
+
+
+def test_both_backends_and_a_peer_are_checked_and_timed(bench):
+    status, errors, _ = bench("--against", "onnxruntime")
+    assert list(errors) == ["native", "native-unfused", "numpy", "numpy-unfused", "onnxruntime"]
+    assert status == 0 and max(errors.values()) < 1e-5
+
+
+def test_a_wrong_engine_fails_the_check(bench, tmp_path):
+    (plugin := tmp_path / "zeros.py").write_text(WRONG_BACKEND)
+    status, errors, message = bench("--against", "none", "--backend", "zeros", "--plugin", plugin)
+    assert (status, errors["zeros"]) == (3, 1)
+    assert "the error of zeros" in message
+
+
+@pytest.mark.parametrize(
+    ("peer", "cause"), [("onnxrutnime", "onnxruntime"), ("xla", "xla needs a SavedModel")]
+)
+def test_a_peer_that_cannot_run_is_named(bench, peer, cause):
+    status, _, message = bench("--against", peer, "--backend", "numpy")
+    assert status == 1 and cause in message
+
+
+@pytest.mark.parametrize(
+    ("got", "error"),
+    [
+        ([1, -4, np.nan, np.inf], 0),
+        ([2, -4, np.nan, np.inf], 0.25),
+        ([np.nan, -4, np.nan, np.inf], np.inf),
+        ([1, -4, 0, np.inf], np.inf),
+        ([1, -4], np.inf),
+        (None, np.inf),
+    ],
+)
+def test_the_error_is_a_share_of_the_largest_output(got, error):
+    assert relative_error(got, [1, -4, np.nan, np.inf]) == error
