@@ -146,11 +146,14 @@ def _read(function: FunctionType) -> tuple[str, dict[str, Any]]:
 
 
 class _Plain(ast.NodeTransformer):
-    """Drops annotations, and refuses statements that reach outside the function."""
+    """Drops annotations and mlc's error class, and refuses statements that reach outside the function."""
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
         return self.generic_visit(ast.copy_location(plain, node))
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return ast.Name("ValueError") if node.attr == "MlcError" else self.generic_visit(node)
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, ast.Global | ast.Nonlocal | ast.Import | ast.ImportFrom):

@@ -2,61 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 import mlc
 from mlc_ir import Array
 
-from . import routines, runtime
+from . import blas, routines, runtime
 from .functions import define_forward
 from .module import Module
 
 FILENAME = "<mlc_numpy>"
-
-
-class SerialBlas:
-    """Keeps BLAS to its caller's thread while any run lasts.
-
-    Blocks are already spread over threads, and BLAS's own would spin on the same cores.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._runs = threading.Lock(), 0
-        self._saved: list[tuple[Any, int]] = []
-        self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forked)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._runs:
-                self._saved = [(library, library.num_threads) for library in self.libraries]
-                for library in self.libraries:
-                    library.set_num_threads(1)
-            self._runs += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._runs -= 1
-            while self._saved and not self._runs:
-                library, threads = self._saved.pop()
-                library.set_num_threads(threads)
-
-    def _forked(self) -> None:
-        """The runs of other threads do not go on in the child."""
-        self._lock, self._runs = threading.Lock(), 1
-        self.__exit__()
-
-
-SERIAL_BLAS = SerialBlas()
 
 
 class Program(mlc.Executable):
@@ -71,7 +30,7 @@ class Program(mlc.Executable):
         return {key: value for key, value in vars(self).items() if key != "_globals"}
 
     def _load(self) -> dict[str, Any]:
-        callers = self._threads if SERIAL_BLAS.libraries else 1
+        callers = self._threads if blas.MANY_CALLERS else 1
         names = {**vars(runtime), **vars(routines), "W": self.weights}
         names |= {"THREADS": self._threads, "BLAS_CALLERS": callers}
         exec(compile(self.source, FILENAME, "exec"), names)
@@ -86,7 +45,7 @@ class Program(mlc.Executable):
 
     def _run(self, names: dict[str, Any], inputs: Sequence[Array]) -> list[Array]:
         try:
-            with SERIAL_BLAS:
+            with blas.limited(self._threads):
                 return names["forward"](*inputs)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise mlc.MlcError(f"{self._culprit(error)}: {error}") from error

@@ -17,7 +17,7 @@ seeded = settings(max_examples=60, derandomize=True, deadline=None, database=Non
 @pytest.fixture(scope="module", autouse=True, params=["whole", "cut"])
 def block_sizes(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MLC_CACHE_SIZE", "0")  # a cached plan would have the other sizes
+        patch.setenv("MLC_CACHE_MB", "0")  # a cached plan would have the other sizes
         if request.param == "cut":
             sizes = {"BLOCK": 24, "MIN_ROWS": 4, "MAX_COLUMNS": 5, "WORK_PER_THREAD": 10}
             for name, size in sizes.items():

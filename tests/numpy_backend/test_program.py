@@ -85,11 +85,11 @@ def test_a_region_needs_no_full_size_temporary():
 def test_overlapping_calls_agree_and_leave_blas_as_it_was():
     graph, feed = make(layers)
     model, feeds = compiled(graph), [{NASTY: feed[NASTY] + i} for i in range(6)]
+    before = threadpoolctl.threadpool_info()
     expected = [model.run(each)["file"] for each in feeds]
-    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(6) as pool:
-        before = threadpoolctl.threadpool_info()
+    with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(model.run, feeds))
-        assert threadpoolctl.threadpool_info() == before
+    assert threadpoolctl.threadpool_info() == before
     np.testing.assert_array_equal([result["file"] for result in results], expected)
     assert_right(expected[0], graph, feed)
 
