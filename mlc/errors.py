@@ -51,6 +51,7 @@ def frames(error: BaseException | None) -> Iterator[tuple[str, str]]:
     while error:
         for frame, number in traceback.walk_tb(error.__traceback__):
             file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+            linecache.checkcache(file)
             text = linecache.getline(file, number).strip()
             yield module.partition(".")[0], f"{file}, line {number}: {text}"
         error = error.__cause__

@@ -108,6 +108,7 @@ class Registry:
 
     def owner(self, hook: str, name: str) -> str:
         """The plugin that registered something."""
+        getattr(self, hook.removeprefix("mlc_"))  # collects them
         return self._owners[hook, name]
 
     def blame(self, error: Exception) -> MlcError | None:

@@ -65,9 +65,9 @@ def _source(model: Any, context: Context) -> Any:
 
 def _run(what: Any, model: Any, verify: Any, options: dict[str, Any]) -> tuple[Graph, Context]:
     context = make_context(**options, verify=verify)
-    what = rewrite_pass(what.name, [what]) if isinstance(what, Rule) else what
+    what = rewrite_pass("under_test", [what]) if isinstance(what, Rule) else what
     if isinstance(what, Pass) and all(each.name != what.name for each in context.registry.passes):
-        plugin = SimpleNamespace(__name__="(under test)", mlc_passes=hookimpl(lambda: [what]))
+        plugin = SimpleNamespace(__name__="mlc.testing", mlc_passes=hookimpl(lambda: [what]))
         options["plugins"] = [*context.registry.extra, plugin]
         context = make_context(**options, verify=verify)
     graph = context.load(_source(model, context))

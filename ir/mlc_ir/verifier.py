@@ -14,7 +14,7 @@ from .types import Type
 def verify(graph: Graph) -> None:
     """Raise an MlcError that names the first fault, in this graph or one nested in it."""
     hints: dict[Any, Any] = {}
-    for each in graph.graphs():
+    for each in reversed(list(graph.graphs())):  # a type rule relies on its subgraphs
         _verify_one(each, hints)
 
 
