@@ -10,7 +10,7 @@ import numpy as np
 
 import mlc
 
-from . import blocks
+from . import blocks, copying
 from .runtime import Ints
 
 if TYPE_CHECKING:
@@ -192,7 +192,8 @@ class LayerNorm(Softmax):
     def call(self, region: Region, out: str) -> str:
         operands = (*self.node.inputs, None, None)[:3]
         parts = ", ".join(region.part(value) if value else "None" for value in operands)
-        return f"normalize_rows({parts}, {float(self.attrs['epsilon'])}, out={out})"
+        epsilon = copying.spell(region.module, self.attrs["epsilon"])
+        return f"normalize_rows({parts}, {epsilon}, out={out})"
 
 
 ANCHORS: dict[str, list[type[Anchor]]] = {

@@ -29,6 +29,10 @@ class Program(mlc.Executable):
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_globals"}
 
+    def __del__(self) -> None:
+        """Functions and their globals form a cycle, which would keep the memory for a while."""
+        vars(self).get("_globals", {}).clear()
+
     def _load(self) -> dict[str, Any]:
         callers = self._threads if blas.MANY_CALLERS else 1
         names = {**vars(runtime), **vars(routines), "W": self.weights}

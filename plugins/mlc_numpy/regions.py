@@ -131,10 +131,11 @@ class Region:
         name, function = node.op.name, node.op.evaluate
         if limits := bounds(node):
             return [f"{self._operand(limits[0])}.clip({limits[1]}, {limits[2]}, out={out})"]
-        is_float = all(value.dtype.kind == "f" for value in node.operands)
+        dtypes = {value.dtype for value in node.operands}
+        is_float = len(dtypes) == 1 and dtypes.pop().kind == "f"
         is_direct = isinstance(function, np.ufunc) or (is_float and name in RECIPES)
         # Beside an array, a literal takes that array's dtype.
-        literals = is_direct and not all(map(_number, node.operands))
+        literals = is_direct and is_float and not all(map(_number, node.operands))
         operands = [
             (literals and _number(v)) or self._operand(v) if v else "None" for v in node.inputs
         ]
