@@ -14,8 +14,14 @@ from .errors import blaming, unknown
 from .formats import Importer
 from .frozen import Frozen
 
+
+def _copy(graph: Graph, context: Context) -> Graph:
+    limits.check_structure(graph)  # first, since copying recurses into subgraphs
+    return graph.copy()
+
+
 OWN_FORMATS = (
-    Importer("graph", lambda source: isinstance(source, Graph), lambda graph, _: graph.copy()),
+    Importer("graph", lambda source: isinstance(source, Graph), _copy),
     Importer("frozen", lambda source: isinstance(source, Frozen), lambda f, c: f.thaw(c.ops)),
     Importer("artifact", artifact.is_artifact, artifact.read),
 )

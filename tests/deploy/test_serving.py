@@ -98,19 +98,16 @@ ENDLESS = {
         %y = loop(_, %go, %x, states=1, body=graph(%i: i64[], %go: bool[], %s: f32[4]) {
             %t = neg(%s) return %go, %t })
         return %y }""",
-    "scan": """graph(%x: f32[600,600]) {
-        %zero = const f32[] [0]
-        %steps = broadcast(%zero, shape=[10000000])
-        %y = scan(%x, %steps, states=1, sequences=1, body=graph(%s: f32[600,600], %r: f32[]) {
-            %t = matmul(%s, %s) return %t })
-        return %y }""",
+    "kernels": "graph(%t0: f32[1200,1200]) {"
+    + "".join(f" %t{i + 1} = matmul(%t{i}, %t{i})" for i in range(1000))
+    + " return %t1000 }",
 }
 
 
 @pytest.mark.parametrize("kind", ENDLESS)
 def test_ctrl_c_ends_a_run_and_the_next_is_right(backend, kind):
     script = """
-        import os, signal, threading, numpy as np, mlc
+        import os, signal, threading, time, numpy as np, mlc
         from deploying import check_dense, dense
         from mlc_ir import from_text
 
@@ -118,14 +115,16 @@ def test_ctrl_c_ends_a_run_and_the_next_is_right(backend, kind):
         model = mlc.compile(from_text(sys.argv[1]), sys.argv[2])
         signal.alarm(60)
         for _ in range(2):
+            start = time.process_time()
             threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
-                model.run({"x": np.zeros(model.inputs["x"].shape)})
+                model.run({name: np.zeros(shape) for name, shape in model.input_shapes.items()})
             except KeyboardInterrupt:
-                print("stopped")
+                # It is raised in the middle of the run, and not as that returns.
+                print(time.process_time() - start < 5)
         check_dense(mlc.compile(dense(), sys.argv[2]), 500)
     """
-    assert python(script, ENDLESS[kind], backend).split() == ["stopped"] * 2
+    assert python(script, ENDLESS[kind], backend).split() == ["True"] * 2
 
 
 def test_old_plans_are_dropped(backend):
