@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+import string
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
 
 import mlc
 from mlc import Builder, Graph, MlcError, Node, Value
@@ -33,14 +33,15 @@ def _zero_where_zero(op: Builder, x: Value, otherwise: Value) -> Value:
 
 
 def _diag(op: Builder, x: Value, **_: Any) -> Value:
-    square = op.where(np.eye(x.size, dtype=bool), op.reshape(x, shape=(-1,)), 0)
-    return op.reshape(square, shape=x.shape * 2)
+    places, shape = op.arange(0, op.size(x), 1), op.shape(x)
+    is_diagonal = op.equal(places, op.unsqueeze(places, axes=(1,)))
+    square = op.where(is_diagonal, op.reshape(x, shape=(-1,)), 0)
+    return op.reshape_to(square, op.concat(shape, shape, axis=0))
 
 
 def _diag_part(op: Builder, x: Value, **_: Any) -> Value:
-    shape = x.shape[: x.rank // 2]
-    diagonal = op.slice(op.reshape(x, shape=(-1,)), axis=0, step=math.prod(shape) + 1)
-    return op.reshape(diagonal, shape=shape)
+    axes = string.ascii_lowercase[: x.rank // 2]
+    return op.einsum(x, equation=f"{axes}{axes}->{axes}")
 
 
 def _cross(op: Builder, a: Value, b: Value, **_: Any) -> Value:
@@ -129,11 +130,11 @@ def supply_missing_ops(graph: Graph) -> None:
 def _supply(node: Node) -> None:
     graph, kind = node.graph, node.attrs["kind"]
     assert graph is not None
-    attrs = {key: _attribute(data.tobytes()) for key, data in node.attrs["fields"].items()}
+    op, attrs = graph.builder(before=node, fold=True), node.attrs["fields"]
     try:
-        results = BUILDERS[kind](graph.builder(before=node, fold=True), *node.inputs, **attrs)
+        results = BUILDERS[kind](op, *node.inputs, **attrs)
     except NotStatic:
-        raise MlcError(f"node {node.label!r} ({kind}) needs fixed sizes and axes") from None
+        raise MlcError(f"node {node.label!r} ({kind}) needs a known rank and constant axes") from None
     except MlcError as error:
         raise MlcError(
             f"node {node.label!r} ({kind}): {getattr(error, 'reason', error)}"
@@ -142,8 +143,3 @@ def _supply(node: Node) -> None:
     for old, new in zip(node.outputs, results if kind in LSTM_OPS else [results], strict=True):
         graph.replace_uses(old, new)
     graph.remove(node)
-
-
-def _attribute(data: bytes) -> Any:
-    value = onnx.helper.get_attribute_value(onnx.AttributeProto.FromString(data))
-    return value.decode() if isinstance(value, bytes) else value

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import mlc
-from mlc_ir import interpret
+from mlc_ir import interpret, specialize
 
 TIME, BATCH, WIDTH, CELLS = 5, 3, 4, 6
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
@@ -89,3 +89,50 @@ def test_meaning(kind, attrs, lengths):
     arrays = operands(kind, 2 if attrs.get("direction") == "bidirectional" else 1, lengths)
     graph, feed = layer(kind, arrays, **attrs)
     assert_close(interpret(graph, list(feed.values())), onnxruntime_results(kind, arrays, **attrs))
+
+
+@pytest.mark.parametrize("kind", GATES)
+@pytest.mark.parametrize("lengths", [None, (5, 0, 3)], ids=str)
+def test_compiled_with_batch_first(kind, lengths, backend):
+    arrays = operands(kind, 2, lengths)
+    y, *states = onnxruntime_results(kind, arrays, direction="bidirectional")
+    swapped = {name: arrays[name].swapaxes(0, 1) for name in ("x", "h", "c") if name in arrays}
+    graph, feed = layer(kind, arrays | swapped, direction="bidirectional", layout=1)
+    model = mlc.compile(graph, backend)
+    want = [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)]
+    assert_close(model.run(feed).values(), want)
+    assert "interpreter" not in {step.method for step in model.plan(feed).steps}
+
+
+@pytest.mark.parametrize("kind", GATES)
+def test_weights_may_be_fed(kind, backend):
+    arrays = operands(kind)
+    graph, feed = layer(kind, arrays, fed=arrays)
+    assert_close(mlc.compile(graph, backend).run(feed).values(), onnxruntime_results(kind, arrays))
+
+
+@pytest.mark.parametrize("kind", GATES)
+def test_step_by_step_equals_one_run(kind, backend):
+    graph, feed = layer(kind, operands(kind))
+    graph.inputs[0].type = mlc.Type(np.float32, (None, BATCH, WIDTH))
+    model = mlc.compile(specialize(graph, [value.type for value in graph.inputs]), backend)
+    whole = model.run(feed)
+    for time, x in enumerate(feed["x"]):
+        y, *states = model.run(feed | {"x": x[None]}).values()
+        feed |= dict(zip("hc", states, strict=False))
+        assert_close([y[0]], [whole["y"][time]])
+    assert_close(states, list(whole.values())[1:])
+
+
+@pytest.mark.parametrize("length", [-1, TIME + 1, 2**31 - 1])
+def test_lengths_are_bounds_checked(length, backend):
+    graph, feed = layer("lstm", operands("lstm", lengths=(1, length, 2)))
+    with pytest.raises(mlc.MlcError, match="out of"):
+        mlc.compile(graph, backend).run(feed)
+
+
+@pytest.mark.parametrize("name", ["w", "r", "b", "lengths", "h", "c", "p"])
+def test_an_operand_of_the_wrong_size_is_named(name):
+    arrays = operands("lstm", lengths=(1, 2, 3))
+    with pytest.raises(mlc.MlcError, match=f"{name} must be"):
+        layer("lstm", arrays | {name: arrays[name][..., 1:]}, hidden_size=CELLS)
