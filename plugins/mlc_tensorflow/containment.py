@@ -19,6 +19,8 @@ LOGGERS = ("absl", "tensorflow", "tf2onnx")
 NATIVE_NOISE = re.compile(
     rb"[IWE]\d{4} |\d{4}-\d\d-\d\d [\d:.]+: [IWE] |WARNING: All log messages|To enable the following"
 )
+# What Keras and AutoGraph put around a message.
+WRAPPING = re.compile(r"\x1b\[\d+m|Exception encountered when.*|in user code:| +File .*\n.*")
 _LOCK = threading.RLock()  # tf2onnx keeps a conversion's state in globals
 
 
@@ -44,7 +46,7 @@ def summary(error: BaseException) -> str:
     """The line of a library's message that gives the cause."""
     while error.__cause__ or (error.__context__ and not error.__suppress_context__):
         error = error.__cause__ or error.__context__ or error
-    lines = re.sub(r"\x1b\[\d+m", "", str(error)).strip().splitlines() or [""]
+    lines = WRAPPING.sub("", str(error)).strip().splitlines() or [""]
     return f"{type(error).__name__}: {lines[0][:300]}"
 
 

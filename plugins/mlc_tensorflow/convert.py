@@ -13,18 +13,10 @@ from tf2onnx import tf_loader, tfonnx, utils
 from mlc import Context, Graph, MlcError
 
 from .containment import summary
-from .missing_ops import DOMAIN, supply_missing_ops
+from .missing_ops import BUILDERS, DOMAIN, supply_missing_ops
 
 OPSET = 18
-# tf2onnx takes integers through float32 for these, which rounds large ones.
-DIRECT = {
-    "Greater": "Greater",
-    "GreaterEqual": "GreaterOrEqual",
-    "Less": "Less",
-    "LessEqual": "LessOrEqual",
-    "Maximum": "Max",
-    "Minimum": "Min",
-}
+MARK = "mlc:"
 
 
 def convert(
@@ -37,8 +29,7 @@ def convert(
     for each in (main, *subgraphs):
         each.set_config(None, OPSET, [onnx.helper.make_opsetid(DOMAIN, 1)])
         _fix_node_order(each)
-    handlers = {op: (_keep_integers, [kind]) for op, kind in DIRECT.items()}
-    handlers["ReverseV2"] = (lambda *_: None, [])  # left for a builder, which makes it a view
+    handlers: dict[str, Any] = {op: (_leave_alone, []) for op in BUILDERS}
     with _naming_failed_nodes():
         main = tfonnx.process_graphs(
             main, subgraphs, handlers, [], [], False, None, None, None, is_tflite
@@ -58,11 +49,9 @@ def _fix_node_order(graph: Any) -> None:
     )
 
 
-def _keep_integers(graph: Any, node: Any, *_: Any) -> None:
-    """The handler of the DIRECT ops. Later, one operand may become a loop's int64 counter."""
-    if node.type == "Less" and graph.get_dtype(node.input[0]) == onnx.TensorProto.INT32:
-        casts = [graph.make_node("Cast", [x], {"to": onnx.TensorProto.INT64}) for x in node.input]
-        graph.replace_inputs(node, [cast.output[0] for cast in casts])
+def _leave_alone(graph: Any, node: Any, *_: Any) -> None:
+    """The mark is in the type, because tf2onnx forgets the domain of a node that it copies."""
+    node.type = MARK + node.type
 
 
 @contextmanager
@@ -98,7 +87,9 @@ def _tidy(graph: Any) -> None:
         if node.type == "Identity":  # some handlers leave it the operands of what it once was
             graph.replace_inputs(node, node.input[:1])
         is_source = node.is_const() or node.is_graph_input()
-        if not is_source and not node.domain and not onnx.defs.has(node.type, OPSET):
-            node.domain = DOMAIN
-        for body in (node.get_body_graphs() or {}).values():
+        bodies = node.get_body_graphs() or {}
+        is_onnx = (node.need_skip() or bodies) and onnx.defs.has(node.type, OPSET)
+        if not (is_source or is_onnx or node.domain):
+            node.type, node.domain = node.type.removeprefix(MARK), DOMAIN
+        for body in bodies.values():
             _tidy(body)

@@ -19,7 +19,7 @@ from mlc_ir import Array
 
 from . import detect
 from .convert import convert
-from .screen import VARIABLES, node_name, screened, tensor_name
+from .screen import VARIABLES, all_nodes, check_list_writes, node_name, screened, tensor_name
 
 
 def read_proto(path: Path, message: Any) -> Any:
@@ -56,6 +56,7 @@ def import_graph_def(
     graph_def = _optimised(_unlowered(graph_def), feeds + fetches, ["function"])
     graph_def = _frozen(graph_def, stored)
     graph_def = _optimised(graph_def, feeds + fetches, ["constfold", "function", "dependency"])
+    check_list_writes(graph_def)
     context.progress("converting with tf2onnx")
     graph = convert(lambda: _parsed(graph_def, feeds, fetches), context)
     found = {value.name: value for value in graph.inputs}
@@ -88,14 +89,14 @@ def _make_placeholder(node: Any, name: str, given: Sequence[int] | None) -> Type
 
 def _unlowered(graph_def: Any) -> Any:
     """Ready for inlining: loops stay whole, and no function waits for a GPU twin or for XLA."""
-    for function in graph_def.library.function:
-        for key in ("api_implements", "_noinline", "_XlaMustCompile"):
-            function.attr.pop(key, None)
+    for item in (*graph_def.library.function, *all_nodes(graph_def)):
+        for key in ("_lower_using_switch_merge", "_noinline", "api_implements", "_XlaMustCompile"):
+            item.attr.pop(key, None)
     for node in graph_def.node:
         if node.op == "PlaceholderWithDefault":
             node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
             del node.attr["dtype"], node.attr["shape"]
-    return freezing.disable_lower_using_switch_merge(graph_def)
+    return graph_def
 
 
 def _optimised(graph_def: Any, kept: Sequence[str], optimizers: Sequence[str]) -> Any:

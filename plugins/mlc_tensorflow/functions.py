@@ -38,13 +38,17 @@ def _trace_function(function: Any, context: Context) -> Any:
     return function.get_concrete_function(**_given_specs(context, free_batch=False))
 
 
+def stateful_error(layer: str) -> MlcError:
+    return MlcError(
+        f"the layer {layer!r} is stateful, and mlc keeps no state between runs. "
+        "Use initial_state and return_state=True instead"
+    )
+
+
 def import_keras(model: Any, context: Context) -> Graph:
     for layer in model._flatten_layers():
         if getattr(layer, "stateful", False):
-            raise MlcError(
-                f"the layer {layer.name!r} is stateful, and mlc keeps no state between runs. "
-                "Use initial_state and return_state=True instead"
-            )
+            raise stateful_error(layer.name)
     if inputs := getattr(model, "inputs", None):
         layout = getattr(model, "_inputs_struct", inputs)
         names = _keys(layout) or [tensor.name for tensor in inputs]

@@ -7,6 +7,7 @@ time steps, then a scan.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,7 +31,11 @@ class _Step:
     """A loop's body, in which the states that never change are plain operands or constants."""
 
     def __init__(self, loop: Node) -> None:
-        body, count, given = loop.attrs["body"], loop.attrs["states"], loop.operands[2:]
+        body, count, given = (
+            loop.attrs["body"],
+            loop.attrs["states"],
+            [value for value in loop.inputs[2:] if value],
+        )
         probe = specialize(body, [Type(np.int64, ()), Type(bool, ()), *(v.type for v in given)])
         ends = list(probe.outputs.values())[1:]
         changing = [i for i in range(count) if ends[i] is not probe.inputs[2 + i]]
@@ -83,7 +88,7 @@ def _replace(loop: Node) -> bool:
     """False if the loop walks no sequence, or if its length depends on data."""
     assert loop.graph is not None
     most, go = loop.inputs[:2]
-    if not (most and most.const is not None and go and go.const is not None and go.const.all()):
+    if (most and most.const is None) or not go or go.const is None or not go.const.all():
         return False
     if not loop.is_pure or not all(value.type.is_static for value in loop.operands):
         return False
@@ -93,12 +98,15 @@ def _replace(loop: Node) -> bool:
     lengths = [node.operands[0].shape[0] for node in nodes if _reads_row(node, step, data)]
     is_steady = all(state.type == new.type for state, new in step.next.items())
     is_steady &= all(value.type.is_static for value in step.graph.values())
-    if not lengths or step.go in data or not is_steady or not 0 < most.array.item() <= max(lengths):
+    limit = most.array.item() if most else math.inf
+    if step.go in data or not is_steady or min(limit, max(lengths, default=0)) < 1:
         return False
     states = [state for state in step.next if state in data]
     results = [*(step.next[state] for state in states), *step.stacked]
     counted = [v for v in _reads(nodes, results) if v not in data]
-    history = step.count(data, counted, most.array.item())
+    history = step.count(data, counted, min(limit, max(lengths)))
+    if history[step.go][-1] and limit > max(lengths):
+        return False
 
     op = loop.graph.builder(before=loop, fold=True)
     op.name = loop.name

@@ -1,4 +1,4 @@
-"""The everyday operators that tf2onnx lacks, built from the IR's."""
+"""The everyday operators that tf2onnx lacks or gets wrong, built from the IR's."""
 
 from __future__ import annotations
 
@@ -71,8 +71,63 @@ def _gelu(op: Builder, x: Value, approximate: bool = False, **_: Any) -> Value:
     return op.gelu(x, approximate="tanh" if approximate else "none")
 
 
+def _less(op: Builder, x: Value, y: Value, **_: Any) -> Value:
+    """tf2onnx widens a loop's counter to int64, but not the bound that it is compared with."""
+    if x.dtype != y.dtype:
+        x, y = (op.cast(value, to=np.dtype(np.int64)) for value in (x, y))
+    return x < y
+
+
+def _floor_div(op: Builder, x: Value, y: Value, **_: Any) -> Value:
+    if x.dtype.kind not in "iu":
+        return op.floor(x / y)
+    return op.where(op.equal(op.mod(x, y), op.fmod(x, y)), x / y, x / y - 1)
+
+
+def _select(op: Builder, condition: Value, x: Value, y: Value, **_: Any) -> Value:
+    """A condition of rank 1 chooses whole rows."""
+    if condition.type.shape is not None and condition.rank == 1 and x.rank > 1:
+        condition = op.unsqueeze(condition, axes=range(1, x.rank))
+    return op.where(condition, x, y)
+
+
+def _one_hot(
+    op: Builder, indices: Value, depth: Value, on: Value, off: Value, axis: int = -1, **_: Any
+) -> Value:
+    indices, depth = (op.cast(value, to=np.dtype(np.int64)) for value in (indices, depth))
+    trailing = () if axis == -1 else range(1, 1 + indices.rank - axis)
+    places = op.unsqueeze(op.arange(0, depth, 1), axes=trailing)
+    return op.where(op.equal(op.unsqueeze(indices, axes=(axis,)), places), on, off)
+
+
+def _scatter_nd(op: Builder, indices: Value, updates: Value, shape: Value, **_: Any) -> Value:
+    zeros = op.expand_to(op.const(0, updates.dtype), op.cast(shape, to=np.dtype(np.int64)))
+    return op.scatter_nd(zeros, indices, updates, reduction="add")
+
+
+def _fake_quant(
+    op: Builder, x: Value, *limits: Value, num_bits: int = 8, narrow_range: int = 0, **attrs: Any
+) -> Value:
+    """The range is first shifted so that zero falls on a level."""
+    bounds = [value.array for value in limits] or [attrs.get("min", -6), attrs.get("max", 6)]
+    low, high = (np.asarray(bound, np.float32) for bound in bounds)
+    first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
+    scale = (high - low) / (last - first)
+    zero = np.floor(np.clip(first - low / scale, first, last) + 0.5)
+    low, high = (first - zero) * scale, (last - zero) * scale
+    return op.floor((op.clip(x, low, high) - low) * (1 / scale) + 0.5) * scale + low
+
+
+def _top_k(op: Builder, x: Value, k: Value, **_: Any) -> list[Value]:
+    return op.top_k(x, op.cast(k, to=np.dtype(np.int64)))
+
+
+def _plain(name: str) -> Callable[..., Value]:
+    return lambda op, *operands, **_: op.emit(name, operands)[0]
+
+
 # Each takes a builder, the operands, and the attributes by name.
-BUILDERS: dict[str, Callable[..., Any]] = {
+LACKING: dict[str, Callable[..., Any]] = {
     "AccumulateNV2": lambda op, *terms, **_: functools.reduce(op.add, terms),
     "ApproximateEqual": lambda op, x, y, tolerance=1e-5, **_: op.abs(x - y) < tolerance,
     "Bucketize": _bucketize,
@@ -81,16 +136,15 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "DiagPart": _diag_part,
     "Erfc": _erfc,
     "EuclideanNorm": _norm,
-    "Expm1": lambda op, x, **_: op.expm1(x),
-    "Inv": lambda op, x, **_: op.reciprocal(x),
+    "Expm1": _plain("expm1"),
+    "Inv": _plain("reciprocal"),
     "L2Loss": lambda op, x, **_: op.reduce_sum(x * x, keepdims=False) / 2,
-    "Log1p": lambda op, x, **_: op.log1p(x),
-    "Mod": lambda op, x, y, **_: op.fmod(x, y),
+    "Log1p": _plain("log1p"),
+    "Mod": _plain("fmod"),
     "MulNoNan": lambda op, x, y, **_: _zero_where_zero(op, y, x * y),
     "Rank": lambda op, x, **_: op.identity(op.const(x.rank, np.int32)),
-    "ReverseV2": _reverse,
-    "Snapshot": lambda op, x, **_: op.identity(x),
-    "TruncateMod": lambda op, x, y, **_: op.fmod(x, y),
+    "Snapshot": _plain("identity"),
+    "TruncateMod": _plain("fmod"),
     "Xdivy": lambda op, x, y, **_: _zero_where_zero(op, x, x / y),
     "Xlog1py": lambda op, x, y, **_: _zero_where_zero(op, x, x * op.log1p(y)),
     "Xlogy": lambda op, x, y, **_: _zero_where_zero(op, x, x * op.log(y)),
@@ -98,8 +152,29 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "TFL_GELU": _gelu,
     "TFL_RELU_0_TO_1": lambda op, x, **_: op.clip(x, 0, 1),
     "TFL_RELU_N1_TO_1": lambda op, x, **_: op.clip(x, -1, 1),
-    **LSTM_OPS,
 }
+CORRECTED: dict[str, Callable[..., Any]] = {
+    # tf2onnx takes large integers or float64 through float32, which rounds them.
+    "Greater": _plain("greater"),
+    "GreaterEqual": _plain("greater_equal"),
+    "Less": _less,
+    "LessEqual": _plain("less_equal"),
+    "Maximum": _plain("maximum"),
+    "Minimum": _plain("minimum"),
+    "Log": _plain("log"),
+    "TopKV2": _top_k,
+    # It rounds negative integers the wrong way.
+    "FloorDiv": _floor_div,
+    "FloorMod": _plain("mod"),
+    # It multiplies by the condition, so a NaN gets in from the side that was not chosen.
+    "Select": _select,
+    "SelectV2": _plain("where"),
+    "OneHot": _one_hot,  # it counts a negative index from the end
+    "ScatterNd": _scatter_nd,  # it does not add up repeated indices
+    **{f"FakeQuantWithMinMax{kind}": _fake_quant for kind in ("Args", "Vars", "VarsPerChannel")},
+    "ReverseV2": _reverse,  # it copies, where a view will do
+}
+BUILDERS: dict[str, Callable[..., Any]] = {**LACKING, **CORRECTED, **LSTM_OPS}
 
 
 def _keras_gelu(argument: Callable[[Value], Value]) -> Callable[..., Value]:
@@ -134,12 +209,17 @@ def _supply(node: Node) -> None:
     try:
         results = BUILDERS[kind](op, *node.inputs, **attrs)
     except NotStatic:
-        raise MlcError(f"node {node.label!r} ({kind}) needs a known rank and constant axes") from None
+        raise MlcError(
+            f"node {node.label!r} ({kind}) needs a known rank and constant axes"
+        ) from None
     except MlcError as error:
         raise MlcError(
             f"node {node.label!r} ({kind}): {getattr(error, 'reason', error)}"
         ) from error
     # Not `graph.replace`: that would drop the results which a caller may yet ask for by name.
-    for old, new in zip(node.outputs, results if kind in LSTM_OPS else [results], strict=True):
+    results = results if isinstance(results, list) else [results]
+    for old, new in zip(node.outputs, results, strict=True):
+        if old.type.dtype == np.int32 and new.type.dtype == np.int64:  # indices
+            new = op.cast(new, to=old.dtype)
         graph.replace_uses(old, new)
     graph.remove(node)

@@ -15,7 +15,7 @@ from mlc_ir import Array
 
 from .detect import SAVED_MODEL_FILES
 from .frozen import import_graph_def, read_proto
-from .screen import VARIABLES, node_name
+from .screen import VARIABLES, node_name, origin
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -93,12 +93,7 @@ def _restored(node_defs: Sequence[Any]) -> Iterator[tuple[str, tuple[str, str]]]
             lists[node.name] = [tf.make_ndarray(constant.tensor) for constant in constants]
     for node in node_defs:
         if node.op in ("Assign", "AssignVariableOp") and lists:
-            tensor, seen = node.input[1], set()
-            while (source := nodes.get(node_name(tensor))) and source.op == "Identity":
-                if tensor in seen:
-                    raise MlcError(f"node {source.name!r} reads itself")
-                seen.add(tensor)
-                tensor = source.input[0]
+            tensor = origin(nodes, node.input[1])
             if node_name(tensor) in lists:
                 index = int(tensor.split(":")[-1]) if ":" in tensor else 0
                 key, part = (column[index].decode() for column in lists[node_name(tensor)])

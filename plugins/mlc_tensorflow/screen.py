@@ -18,7 +18,7 @@ VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 # Stateful ops that touch nothing but the graph's own tensors.
 HARMLESS_STATE = re.compile(
     r"(Variable|VariableV2|VarHandleOp|ReadVariableOp|ResourceGather(Nd)?|VariableShape"
-    r"|If|Case|While|StatefulPartitionedCall|TensorArray.*|Random.*|Multinomial|CheckNumerics)$"
+    r"|If|While|StatefulPartitionedCall|TensorArray.*|Random.*|Multinomial|CheckNumerics)$"
 )
 # Ops that call Python, touch files or end the process, though they are not marked as stateful.
 UNMARKED_EFFECTS = re.compile(
@@ -120,3 +120,28 @@ def _callees(node: Any) -> Iterator[str]:
     yield node.op
     for attr in node.attr.values():
         yield from (function.name for function in (attr.func, *attr.list.func))
+
+
+def origin(nodes: Mapping[str, Any], tensor: str) -> str:
+    """The tensor that this one is a copy of."""
+    for _ in nodes:  # a damaged graph may have a cycle
+        if (node := nodes.get(node_name(tensor))) is None or node.op != "Identity":
+            break
+        tensor = node.input[0]
+    return tensor
+
+
+def check_list_writes(graph_def: Any) -> None:
+    """tf2onnx stacks what a loop writes to a TensorArray, whatever the index says."""
+    for function in graph_def.library.function:
+        nodes, signature = {node.name: node for node in function.node_def}, function.signature
+        rising = {name for name, node in nodes.items() if node.op == "Const"}
+        for before, after in zip(signature.input_arg, signature.output_arg, strict=False):
+            step = nodes.get(node_name(origin(nodes, function.ret[after.name])))
+            if step and step.op in ("Add", "AddV2") and origin(nodes, step.input[0]) == before.name:
+                size = nodes.get(node_name(step.input[1]))
+                if size and size.op == "Const" and size.attr["value"].tensor.int_val == [1]:
+                    rising.add(before.name)
+        for node in (node for node in nodes.values() if node.op == "TensorListSetItem"):
+            if node_name(origin(nodes, node.input[1])) not in rising:
+                raise MlcError(f"node {node.name!r} ({node.op}) does not write in order")

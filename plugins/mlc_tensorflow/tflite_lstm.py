@@ -78,7 +78,7 @@ def _step(op: Builder, x: Value, *operands: Any, **options: Any) -> list[Value]:
 def _bidirectional(
     op: Builder, x: Value, *operands: Any, merge_outputs: bool = False, **options: Any
 ) -> list[Value]:
-    aux, results = operands[38], []
+    aux, results = operands[38] if operands[38:] else None, []
     for index, direction in enumerate(("forward", "reverse")):
         weights, seen = list(operands[17 * index :][:17]), x
         aux_weights = operands[39 + 4 * index :][:4]

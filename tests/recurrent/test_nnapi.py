@@ -27,7 +27,9 @@ def read_case(shared, name):
 
 def add_cell(op, case, x, prefix="", direction="forward"):
     """One direction's output and states, by their NNAPI names."""
-    tensors = {k.removeprefix(prefix): a for k, a in case["tensors"].items() if k.startswith(prefix)}
+    tensors = {
+        k.removeprefix(prefix): a for k, a in case["tensors"].items() if k.startswith(prefix)
+    }
 
     def gates(pattern, order=GATES):
         found = [tensors.get(pattern.format(gate)) for gate in order]
@@ -82,7 +84,7 @@ def build(case):
             x, aux = op.concat(x, *aux, axis=-1), []
         results = add_cell(op, case, x, "fw_") | add_cell(op, case, [x, *aux][-1], "bw_", "reverse")
         if case["merge_outputs"]:
-            results["fw_output"] = op.concat(results["fw_output"], results["bw_output"], axis=-1)
+            results["output"] = op.concat(results["fw_output"], results["bw_output"], axis=-1)
     graph.set_outputs({name: results[name] for name in case["expected"]})
     return graph, {name: tensors[name] for name in fed}
 
