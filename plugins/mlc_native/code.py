@@ -292,12 +292,13 @@ class Code:
     def range(self, start: Any, stop: Any, step: Any = 1, empty: bool = True) -> Iterator[Val]:
         """A loop like Python's. `empty=False` promises at least one round."""
         index = Var(start if isinstance(start, Val) else self.const(start))
-        begins = index.value < stop if empty else self.const(True, BOOL)
-        with self.when(begins), self.repeat() as leave_if:
+        with self.when(index.value < stop if empty else self.const(True, BOOL)):
+            head, end = self._fresh("loop"), self._fresh("end")
+            self._jump(head, head)
             current = index.value
             yield current
             index.value = following = current + step
-            leave_if(following >= stop)
+            self._lines += [f"  br {following < stop}, label %{head}, label %{end}", f"{end}:"]
 
     def vectors(
         self, count: Any, lanes: int, ragged: bool, body: Callable[[Val, Val | None], None]

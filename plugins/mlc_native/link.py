@@ -143,7 +143,7 @@ def _words(
 
 
 def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
-    """A node's work is shared equally among its launches."""
+    """A node's work is shared equally among its launches, copies that prepare for them aside."""
     change = np.zeros(len(s.launches) + 1, np.int64)
     for buffer, (first, last) in lives.items():
         change[first] += buffer.nbytes
@@ -157,9 +157,11 @@ def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
     alive = np.cumsum(change).tolist()
     for node, group in itertools.groupby(s.launches, lambda launch: launch.node):
         launches, whole = list(group), Step.of(node)
+        working = [each for each in launches if each.method != "copy"] or launches
         for launch in launches:
-            share, code = rounds[len(steps)] / len(launches), texts[tuple(_functions(launch))]
+            share = rounds[len(steps)] * (launch in working) / len(working)
             flops, moved = int(whole.flops * share), int(whole.bytes * share)
+            code = texts[tuple(_functions(launch))]
             details = {"method": launch.method, "code": code, "memory": alive[len(steps)]}
             steps.append(replace(whole, flops=flops, bytes=moved, **details))
     return steps

@@ -20,7 +20,7 @@ from .target import Target
 LINE = 16  # words that keep two counters out of each other's cache lines
 SPINS_BEFORE_STEALING = 64
 SPINS_BEFORE_YIELDING = 2048
-SPINS_BEFORE_SLEEPING = 2048 + 256
+SPINS_BEFORE_SLEEPING = 2048 + 2048
 
 # The words of one call's frame, of one row of its table, and of the pool.
 Frame = IntEnum("Frame", "TABLE WORDS BASES PORTS SCRATCH SCRATCH_SIZE THREADS POOL TIMES", start=0)

@@ -19,7 +19,7 @@ MIN_TASK = 4000
 TASKS_PER_THREAD = 8
 
 
-@dataclass
+@dataclass(eq=False)
 class Launch:
     node: Node | None
     method: str

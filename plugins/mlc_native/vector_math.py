@@ -46,8 +46,9 @@ def _reduced(x: Val) -> tuple[Val, Val]:
     return r, (shifted.convert("bitcast", I32) << 23).convert("bitcast", F32)
 
 
-def exp(x: Val, high: float = 89.0) -> Val:
-    r, scale = _reduced(_clamp(x, -87.5, high))
+def exp(x: Val, high: float | None = 89.0) -> Val:
+    """`high=None` is for an `x` that is known not to be large."""
+    r, scale = _reduced(x.code.max(x, -87.5) if high is None else _clamp(x, -87.5, high))
     return _polynomial(r, [2 * c for c in (1, 1, *EXP)]) * scale
 
 

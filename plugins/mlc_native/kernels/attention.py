@@ -3,70 +3,75 @@
 from __future__ import annotations
 
 import math
+import operator
+from dataclasses import replace
 
 from mlc import Node
 
-from ..code import Val, bundle
+from .. import vector_math
+from ..code import F32, Val, Var, bundle
 from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div, round_up
+from ..schedule import Argument, Schedule, round_up
 from ..tensor import Tensor
 from .elementwise import as_rows, load
 from .matmul import computed_panels
-from .reduce import exponentiate
-from .tile import LINE, MAX_HEIGHT, Tiles, Tiling
+from .tile import LINE, Tile, Tiling, Walk
 
 
 @generator
-def attend(vectors: int, lanes: int, mask_step: int | None) -> Kernel:
-    """An item is one tile of queries in one head. Keys and values come in panels of one width."""
-    k, width = Kernel(), vectors * lanes
-    tiles, offsets = Tiles(k), bundle(k.const(lanes * v) for v in range(vectors))
-    product, scales = k.scratch, k.scratch + MAX_HEIGHT * width
-    scores, step = scales + MAX_HEIGHT * lanes, k["score_step"]
+def attend(tile: Tile, mask_step: int | None) -> Kernel:
+    """An item is one tile of queries in one head. Keys and values come in panels of one width.
+
+    The tile's rows go through the softmax together, as one bundle, which hides its latency.
+    """
+    k, height, lanes, width = Kernel(), tile.height, tile.lanes, tile.width
+    step, keys = k["score_step"], k["keys"]
+    lines = bundle(k.scratch + step * row for row in range(height))
     with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
-        plane, index = item // k["tiles"], item % k["tiles"]
+        plane, top = item // k["tiles"], k.min(item % k["tiles"] * height, k["queries"] - height)
         batch, head = plane // k["heads"], plane % k["heads"]
-        top = tiles.top(index)
-        height = tiles.top(index + 1) - top
 
         def at(name: str, index: Val) -> Val:
-            start = k.pointer(name) + batch * k[f"{name}0"] + head * k[f"{name}1"]
+            start = k.pointer(name) + (batch * k[f"{name}0"] + head * k[f"{name}1"])
             return start + index * k[f"{name}2"]
 
-        def multiply(a: Val, a_step: Val, name: str, panel: Val, depth: Val) -> None:
-            b = at(name, panel)
-            tiles.multiply(index, a, a_step, b, k[f"{name}3"], depth, product, 0, b, 0)
+        def multiply(a: Walk, name: str, left: Val, depth: Val) -> list[Var]:
+            sums, b = tile.zeros(k), (at(name, left // width), k[f"{name}3"])
+            tile.accumulate(sums, a, b, depth, b)
+            return sums
 
-        with k.range(0, k["key_panels"], empty=False) as panel:
-            multiply(at("q", top), k["q2"], "kt", panel, k["depth"])
-            with k.range(0, height, empty=False) as row:
-                value = (product + row * width + offsets).load(lanes) * k.real("scale")
-                (scores + row * step + panel * width + offsets).store(value)
-        with k.range(0, height, empty=False) as row:
-            line = scores + row * step
-
-            def score(i: Val, mask: Val | None) -> Val:
-                value = (line + i).load(lanes)
-                if mask_step is None:
-                    return value
-                return value + load(at("mask", top + row) + i * mask_step, mask_step, lanes, mask)
-
-            (scales + row * lanes).store(exponentiate(k, line, k["keys"], lanes, score))
+        with k.range(0, keys, width, empty=False) as left:
+            sums = multiply((at("q", top), k["q2"]), "kt", left, k["depth"])
+            for line, total in zip(lines, sums, strict=True):
+                (line + left + tile.offsets(k)).store(total.value * k.real("scale"))
+        rows = bundle(top + row for row in range(height))
+        masks = None if mask_step is None else at("mask", rows)
+        peaks = Var(bundle([k.const(-math.inf, F32, lanes)] * height))
+        with k.range(0, keys, lanes, empty=False) as i:
+            inside, scores = k.first(keys - i, lanes), (lines + i).load(lanes)
+            if masks:
+                scores += load(masks + i * mask_step, mask_step or 0, lanes, inside)
+            scores = k.select(inside, scores, -math.inf)
+            (lines + i).store(scores)
+            peaks.value = k.max(peaks.value, scores)  # a NaN gets through by way of its own exp
+        peak, totals = k.across(peaks.value, k.max), Var(bundle([k.const(0, F32, lanes)] * height))
+        with k.range(0, keys, lanes, empty=False) as i:
+            powers = vector_math.exp((lines + i).load(lanes) - peak, high=None)
+            (lines + i).store(powers)
+            totals.value += powers
+        scales = 1 / k.across(totals.value, operator.add)
         with k.range(0, k["columns"], width, empty=False) as left:
-            multiply(scores, step, "v", left // width, k["keys"])
-            with k.range(0, k.min(k["columns"] - left, width), lanes, empty=False) as column:
-                mask = k.first(k["columns"] - left - column, lanes)
-                with k.range(0, height, empty=False) as row:
-                    value = (product + row * width + column).load(lanes)
-                    value *= (scales + row * lanes).load(lanes)
-                    (at("out", top + row) + left + column).store(value, mask)
+            sums, columns = multiply((k.scratch, step), "v", left, keys), left + tile.offsets(k)
+            inside = k.first(k["columns"] - columns, lanes)
+            for row, total, scale in zip(rows, sums, scales, strict=True):
+                (at("out", row) + columns).store(total.value * scale, inside)
     return k
 
 
 def attention(s: Schedule, node: Node) -> None:
     *outer, queries, columns = node.output.shape
     planes = (math.prod(outer[:-1]), math.prod(outer[-1:]))
-    (depth, keys), lanes = node.operands[1].shape[-2:], s.target.lanes
+    depth, keys = node.operands[1].shape[-2:]
 
     def operand(index: int, last: tuple[int, int], steps: tuple[int, ...] | None) -> Tensor:
         """As [batch, heads, *last], with one of these steps along the last axis."""
@@ -75,8 +80,8 @@ def attention(s: Schedule, node: Node) -> None:
         fits = view and (steps is None or view.has_rows or view.strides[-1] in steps)
         return view if view and fits else as_rows(s, tensor, planes + last)
 
-    tiling = Tiling.of(queries, columns, s.target)
-    key_tiling = Tiling(queries, keys, tiling.vectors, s.target)
+    tiling = Tiling.of(queries, columns, s.target, overlaps=True)
+    key_tiling = replace(tiling, columns=keys)
     tensors = {
         "q": operand(0, (queries, depth), (1,)),
         "kt": computed_panels(s, operand(1, (depth, keys), None), key_tiling),
@@ -89,19 +94,13 @@ def attention(s: Schedule, node: Node) -> None:
     tasks = s.parts(
         math.prod(planes) * (key_tiling.cycles(depth + 30) + tiling.cycles(keys)), items
     )
-    step = round_up(ceil_div(keys, tiling.width) * tiling.width, LINE) | LINE
+    step = round_up(key_tiling.panels * tiling.width, LINE) | LINE
     arguments: dict[str, Argument] = {
         **tensors,
         **{f"{name}{i}": n for name, t in tensors.items() for i, n in enumerate(t.strides)},
-        **{"tasks": tasks, "items": items, "heads": planes[1], "depth": depth, "keys": keys},
-        **{
-            "key_panels": key_tiling.panels,
-            "score_step": step,
-            "scale": float(node.attrs["scale"]),
-        },
+        **{"tasks": tasks, "items": items, "tiles": tiling.tiles, "heads": planes[1]},
+        **{"queries": queries, "depth": depth, "keys": keys, "columns": columns},
+        **{"score_step": step, "scale": float(node.attrs["scale"])},
     }
-    kernel = attend(
-        tiling.vectors, lanes, int(tensors["mask"].has_rows) if "mask" in tensors else None
-    )
-    scratch = MAX_HEIGHT * (tiling.width + lanes + step)
-    s.launch("attention", kernel, tasks, scratch, **arguments, **tiling.arguments())
+    kernel = attend(tiling.tile(), int(tensors["mask"].has_rows) if "mask" in tensors else None)
+    s.launch("attention", kernel, tasks, tiling.height * step, **arguments)

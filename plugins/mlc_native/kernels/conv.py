@@ -91,7 +91,7 @@ def convolve(s: Schedule, region: Region) -> None:
         seen = tensor.reshaped((window.pixels, groups, columns))
         return seen and seen.transposed((1, 0, 2))
 
-    tiling = Tiling.of(window.pixels, columns, s.target)
+    tiling = Tiling.of(window.pixels, columns, s.target, overlaps=True)
     if size := winograd.best_size(s, window, weights.shape[-2], groups, tiling):
         winograd.convolve(s, region, view, window, x, weights, groups, size)
         return

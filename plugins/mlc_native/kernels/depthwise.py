@@ -9,7 +9,7 @@ import numpy as np
 
 from mlc_ir import Array
 
-from ..code import F32, Val, Var, bundle
+from ..code import F32, Val, Var
 from ..formula import CODE
 from ..kernel import Kernel, generator
 from ..schedule import Argument, Schedule, ceil_div, round_up
@@ -62,8 +62,8 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
                     else:
                         combine = CODE["maximum" if strip.kind == "max" else "add"]
                         sums[out].value = combine(sums[out].value, value)
-        rows = bundle(line * k["out_width"] + left + out for out in range(strip.length))
-        epilogue.write(k, bundle(total.value for total in sums), 0, rows, c, mask)
+        first = line * k["out_width"] + left
+        epilogue.write_rows(k, [total.value for total in sums], 0, first, c, mask)
 
     row_part, strip_part = k.digits("strip_parts")
     with k.range(*k.share(row_part, k["row_parts"], k["lines"])) as line:
@@ -75,7 +75,7 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
             left = k.min(index * strip.length, k["out_width"] - strip.length)
             x = left * strip.stride - k["pad_x"]
             corner = plane + x * strip.pixel_step
-            k.vectors(strip.channels, lanes, strip.channels % lanes > 0, compute)
+            k.vectors(strip.channels, lanes, epilogue.ragged, compute)
     return k
 
 
@@ -98,7 +98,7 @@ def _strip(s: Schedule, kind: str, window: Window, x: Tensor) -> Strip:
 def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array | None) -> None:
     kind, channels, lanes = region.anchor.attrs.get("kind", "conv"), x.shape[3], s.target.lanes
     strip = _strip(s, kind, window, x)
-    epilogue, finish = region.bind(s, lambda t: t.reshaped((1, window.pixels, channels)), True)
+    epilogue, finish = region.bind(s, lambda t: t.reshaped((1, window.pixels, channels)), lanes, True)
     lines, strips = window.batch * window.out[0], ceil_div(window.out[1], strip.length)
     work = math.prod(window.kernel) + epilogue.formula.cost + 4
     parts = s.parts(window.pixels * ceil_div(channels, lanes) * work / 2, lines * strips)

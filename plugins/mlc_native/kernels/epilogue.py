@@ -25,22 +25,36 @@ class Epilogue:
 
     formula: Formula
     tensors: tuple[tuple[Dtype, int], ...]  # each one's dtype, and its step along a row: 0 or 1
+    by_row: tuple[bool, ...]  # whether it differs from row to row
+    ragged: bool  # whether a row ends inside the kernel's last panel or vector
     row_steps: tuple[int, ...] = ()  # where they are built in rather than arguments
 
     def write(
         self, k: Kernel, value: Val, batch: Val | int, row: Val, column: Val, mask: Val | None
     ) -> None:
-        """Finish and store a bundle of vectors, which `row` and `column` place."""
-        places = []
-        for i, (dtype, step) in enumerate(self.tensors):
-            start = k.pointer(f"finish{i}", dtype) + k[f"finish_batch{i}"] * batch
-            start += row * (self.row_steps[i] if self.row_steps else k[f"finish_row{i}"])
-            places.append(start + column if step else start)
-        count = len(self.tensors) - len(self.formula.results)
-        inputs = [load(places[i], self.tensors[i][1], value.lanes, mask) for i in range(count)]
-        results = self.formula.write(k, [value, *inputs], value.lanes)
-        for place, result in zip(places[count:], results, strict=True):
-            place.store(result, mask)
+        """Finish and store a bundle of vectors of one row, which `column` places."""
+        self.write_rows(k, [value], batch, row, column, mask)
+
+    def write_rows(
+        self, k: Kernel, rows: list[Val], batch: Val | int, top: Val, column: Val, mask: Val | None
+    ) -> None:
+        count, lanes = len(self.tensors) - len(self.formula.results), rows[0].lanes
+        tensors = range(len(self.tensors))
+        steps = self.row_steps or [k[f"finish_row{i}"] if self.by_row[i] else 0 for i in tensors]
+        starts = [
+            k.pointer(f"finish{i}", dtype) + (k[f"finish_batch{i}"] * batch + top * steps[i])
+            for i, (dtype, _) in enumerate(self.tensors)
+        ]
+        places = [p + column if step else p for p, (_, step) in zip(starts, self.tensors, strict=True)]
+        inputs: dict[int, Val] = {}
+        for value in rows:
+            for i in range(count):
+                if self.by_row[i] or i not in inputs:
+                    inputs[i] = load(places[i], self.tensors[i][1], lanes, mask)
+            results = self.formula.write(k, [value, *inputs.values()], lanes)
+            for place, result in zip(places[count:], results, strict=True):
+                place.store(result, mask)
+            places = [place + step for place, step in zip(places, steps, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,7 @@ class Region:
     results: Sequence[Value]
 
     def bind(
-        self, s: Schedule, view: View, built_in: bool = False
+        self, s: Schedule, view: View, width: int, built_in: bool = False
     ) -> tuple[Epilogue, dict[str, Argument]]:
         """Place the results, and return the epilogue with its arguments."""
         formula, inputs = Formula.of(self.rest, self.results, [self.anchor.output])
@@ -75,4 +89,7 @@ class Region:
             arguments |= {f"finish{i}": tensor, f"finish_batch{i}": batch, f"finish_row{i}": row}
         kinds = tuple((t.dtype, int(t.has_rows)) for t in tensors)
         row_steps = tuple(t.strides[1] for t in tensors) if built_in else ()
-        return Epilogue(formula, kinds, row_steps), arguments
+        by_row = tuple(i >= len(inputs) or t.strides[1] != 0 for i, t in enumerate(tensors))
+        columns = tensors[0].shape[-1]
+        epilogue = Epilogue(formula, kinds, by_row, columns % width > 0, row_steps)
+        return epilogue, arguments | {"columns": columns}

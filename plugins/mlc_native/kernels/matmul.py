@@ -7,31 +7,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..code import Val, bundle
+from ..code import BOOL, Val, Var
 from ..kernel import Kernel, generator
 from ..schedule import Argument, Schedule, ceil_div, round_up
 from ..tensor import Tensor, coalesce
 from .elementwise import as_rows, copy
 from .epilogue import Epilogue, Region, View
-from .tile import LINE, Tiles, Tiling, panels_of, prefetch_step
+from .tile import LINE, Tile, Tiling, panels_of
+
+
+MAX_IN_REGISTERS = 8  # the cost of an epilogue that is worth writing out for a whole tile
 
 
 def finish_rows(
-    k: Kernel,
-    epilogue: Epilogue,
-    shape: tuple[int, int, bool],
-    source: Val,
-    place: tuple[Val, Val, Val],
-    count: Val,
+    k: Kernel, epilogue: Epilogue, tile: Tile, source: Val, place: tuple[Val, Val, Val], count: Val
 ) -> None:
     """Run the epilogue on `count` rows of a panel. `place` is their batch, row and column."""
-    (vectors, lanes, ragged), (batch, top, left) = shape, place
-    width, room = vectors * lanes, k["columns"] - left
-    offsets = bundle(k.const(lanes * v) for v in range(vectors))
+    (batch, top, left), lanes, width = place, tile.lanes, tile.width
+    room = k["columns"] - left
     with k.when(room >= width), k.range(0, count, empty=False) as row:
-        value = (source + row * width + offsets).load(lanes)
-        epilogue.write(k, value, batch, top + row, left + offsets, None)
-    if not ragged:
+        value = (source + row * width + tile.offsets(k)).load(lanes)
+        epilogue.write(k, value, batch, top + row, left + tile.offsets(k), None)
+    if not epilogue.ragged:
         return
     with k.when(room < width), k.range(0, room, lanes, empty=False) as column:
         mask = k.first(room - column, lanes)
@@ -40,34 +37,58 @@ def finish_rows(
             epilogue.write(k, value, batch, top + row, left + column, mask)
 
 
+def _finish_tile(
+    k: Kernel, epilogue: Epilogue, tile: Tile, sums: list[Var], place: tuple[Val, Val, Val]
+) -> None:
+    # Only AVX-512 stores through a mask at full speed.
+    if epilogue.formula.cost > MAX_IN_REGISTERS or (epilogue.ragged and tile.lanes < 16):
+        tile.store(sums, k.scratch)
+        finish_rows(k, epilogue, tile, k.scratch, place, k.const(tile.height))
+        return
+    batch, top, columns = *place[:2], place[2] + tile.offsets(k)
+    mask = k.first(k["columns"] - columns, tile.lanes) if epilogue.ragged else None
+    epilogue.write_rows(k, [total.value for total in sums], batch, top, columns, mask)
+
+
 @generator
-def product(epilogue: Epilogue, vectors: int, lanes: int, ragged: bool) -> Kernel:
-    """A task is a block of rows times some panels. While it does one, it prefetches the next."""
-    k, width = Kernel(), vectors * lanes
-    tiles = Tiles(k)
+def product(epilogue: Epilogue, tile: Tile, is_deep: bool) -> Kernel:
+    """A task is a block of rows times some panels. While it does one, it prefetches the next.
+
+    A deep product goes through a panel in chunks, and keeps its sums in scratch in between.
+    """
+    k, height, width = Kernel(), tile.height, tile.width
     row_part, batch, column_part = k.digits("batches", "column_parts")
     first, last = k.share(row_part, k["row_parts"], k["tiles"])
-    top, depth, chunk = tiles.top(first), k["depth"], k["chunk"]
+    top, depth = k.min(first * height, k["rows"] - height), k["depth"]
     a = k.pointer("a") + batch * k["a_batch"] + top * k["a_row"]
     gathered = k.scratch + k["gathered_at"]
     with k.when(k["gathers"].ne(0)):
-        count = tiles.top(last) - top
+        count = k.min(last * height, k["rows"]) - top
         k.call(k.pointer("gather"), None, k.pointer("window"), gathered, a, top, count)
-    a = k.select(k["gathers"].ne(0), gathered, a)
-    a_step, b_step = k["a_step"], k["b_step"]
-    pace = prefetch_step(k, width, last - first)
-    with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
-        with k.range(0, depth, chunk, empty=False) as start:
-            b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * b_step
-            size = k.min(depth - start, chunk)
-            with k.range(first, last, empty=False) as index:
-                row = tiles.top(index)
-                rows, c = a + (row - top) * a_step + start, k.scratch + (row - top) * k["c_step"]
-                ahead = b + size * (b_step + (index - first) * pace)
-                tiles.multiply(index, rows, a_step, b, b_step, size, c, start, ahead, pace)
-                with k.when(start + size >= depth):
-                    place, count = (batch, row, panel * width), tiles.top(index + 1) - row
-                    finish_rows(k, epilogue, (vectors, lanes, ragged), c, place, count)
+    a, pace = k.select(k["gathers"].ne(0), gathered, a), tile.pace(last - first)
+
+    def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
+        row, sums = k.min(index * height, k["rows"] - height), tile.zeros(k)
+        b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * k["b_step"]
+        kept = k.scratch + (index - first + 1) * (height * width)
+        with k.when(start > 0 if is_deep else k.const(False, BOOL)):
+            for i, total in enumerate(sums):
+                total.value = (kept + i * width + tile.offsets(k)).load(tile.lanes)
+        rows = a + (row - top) * k["a_step"] + start
+        ahead = b + size * (k["b_step"] + (index - first) * pace)
+        tile.accumulate(sums, (rows, k["a_step"]), (b, k["b_step"]), size, (ahead, pace))
+        goes_on = start + size < depth if is_deep else k.const(False, BOOL)
+        with k.when(goes_on):
+            tile.store(sums, kept)
+        with k.when(~goes_on):
+            _finish_tile(k, epilogue, tile, sums, (batch, row, panel * width))
+
+    with (
+        k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel,
+        k.range(0, depth, k["chunk"], empty=False) as start,
+        k.range(first, last, empty=False) as index,
+    ):
+        run_tile(index, panel, start, k.min(depth - start, k["chunk"]))
     return k
 
 
@@ -81,25 +102,25 @@ def multiply(
     rows: dict[str, Argument],
 ) -> None:
     """Launch a product with panels `b`. `rows` has the arguments that say where its rows are."""
-    epilogue, finish = region.bind(s, view)
     batches, panels, depth, width = b.shape
+    epilogue, finish = region.bind(s, view, width)
     cache = s.target.l2 // 4  # in floats
-    chunk = ceil_div(depth, ceil_div(depth * width, cache // 8))
+    chunk = ceil_div(depth, ceil_div(depth * width, cache // 8)) if tiling.tiles > 1 else depth
     row_parts, column_parts = _split(s, tiling, depth, batches, bool(rows["gathers"]))
     block = ceil_div(tiling.tiles, row_parts) * tiling.height
-    partial = round_up((block if chunk < depth else tiling.height) * width, LINE)
+    sums = round_up((tiling.height + block * (chunk < depth)) * width, LINE)
     a_step = rows["a_step"]
     assert isinstance(a_step, int)
     arguments: dict[str, Argument] = {
         **{"b": b, "b_batch": b.strides[0], "b_panel": b.strides[1], "b_step": b.strides[2]},
         **{"batches": batches, "row_parts": row_parts, "column_parts": column_parts},
-        **{"panels": panels, "depth": depth, "chunk": chunk, "c_step": width * (chunk < depth)},
-        **{"gathered_at": partial, "gather": b, "window": b},  # the last two are placeholders
+        **{"rows": tiling.rows, "tiles": tiling.tiles, "panels": panels},
+        **{"depth": depth, "chunk": chunk, "gathered_at": sums},
+        **{"gather": b, "window": b},  # unused, unless `rows` replaces them
     }
-    kernel = product(epilogue, tiling.vectors, s.target.lanes, tiling.columns % width > 0)
-    scratch = partial + (block * a_step + LINE if rows["gathers"] else 0)
-    arguments |= tiling.arguments() | finish | rows
-    s.launch(method, kernel, row_parts * batches * column_parts, scratch, **arguments)
+    kernel = product(epilogue, tiling.tile(row_parts), chunk < depth)
+    scratch = sums + (block * a_step + LINE if rows["gathers"] else 0)
+    s.launch(method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows)
 
 
 def _split(s: Schedule, tiling: Tiling, depth: int, batches: int, gathers: bool) -> tuple[int, int]:
@@ -157,7 +178,7 @@ def matmul(s: Schedule, region: Region) -> None:
     batches, rows = math.prod(outer[:varying]), math.prod(outer[varying:]) * height
     a = _in_shape(s.tensor(left), a_shape).broadcast((*outer, height, depth))
     a = as_rows(s, a, (batches, rows, depth))
-    tiling = Tiling.of(rows, columns, s.target)
+    tiling = Tiling.of(rows, columns, s.target, overlaps=True)
     if right.const is not None and batches == 1:
         b = panels_of(s, right.const.reshape(depth, columns), 1, tiling)
     else:

@@ -140,12 +140,12 @@ NORMALISERS = {"softmax": _softmax, "layer_norm": _layer_norm}
 
 
 @generator
-def normalise(op: str, epilogue: Epilogue, lanes: int, ragged: bool) -> Kernel:
+def normalise(op: str, epilogue: Epilogue, lanes: int) -> Kernel:
     k = Kernel()
     with k.range(*k.share(k.task, k["tasks"], k["rows"])) as row:
         value = NORMALISERS[op](k, k.pointer("x") + row * k["x_row"], lanes)
         k.vectors(
-            k["columns"], lanes, ragged, lambda i, m: epilogue.write(k, value(i, m), 0, row, i, m)
+            k["columns"], lanes, epilogue.ragged, lambda i, m: epilogue.write(k, value(i, m), 0, row, i, m)
         )
     return k
 
@@ -155,7 +155,7 @@ def normalisation(s: Schedule, region: Region) -> None:
     columns = math.prod(node.output.shape[node.attrs["axis"] :])
     rows = node.output.size // columns
     x: Tensor = as_rows(s, s.tensor(node.operands[0]), (rows, columns))
-    epilogue, finish = region.bind(s, lambda tensor: tensor.reshaped((1, rows, columns)))
+    epilogue, finish = region.bind(s, lambda tensor: tensor.reshaped((1, rows, columns)), lanes)
     tasks = s.parts(rows * (80 + 8 * columns / lanes), rows)
     arguments: dict[str, Argument] = {
         "x": x,
@@ -164,5 +164,5 @@ def normalisation(s: Schedule, region: Region) -> None:
         "columns": columns,
     }
     arguments |= {"tasks": tasks, "epsilon": float(node.attrs.get("epsilon", 0))}
-    kernel = normalise(node.op.name, epilogue, lanes, columns % lanes > 0)
-    s.launch(node.op.name, kernel, tasks, columns + lanes, **arguments, **finish)
+    kernel = normalise(node.op.name, epilogue, lanes)
+    s.launch(node.op.name, kernel, tasks, columns + lanes, **arguments | finish)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,53 +18,85 @@ from ..tensor import Tensor
 
 MAX_HEIGHT = 8  # each row of a tile takes a general register
 LINE = 16  # floats in a cache line
+Walk = tuple[Val, Val]  # a pointer and its step
+
+
+@dataclass(frozen=True)
+class Tile:
+    height: int
+    vectors: int
+    lanes: int
+    prefetches: int = 0  # cache lines at each step in depth
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def offsets(self, k: Code) -> Val:
+        return bundle(k.const(self.lanes * v) for v in range(self.vectors))
+
+    def zeros(self, k: Code) -> list[Var]:
+        zero = k.const(0, F32, self.lanes)
+        return [Var(bundle([zero] * self.vectors)) for _ in range(self.height)]
+
+    def accumulate(self, sums: list[Var], a: Walk, b: Walk, depth: Val, ahead: Walk) -> None:
+        """sums += a @ b. `a` steps from row to row; `b` and the prefetches step in depth."""
+        k, rows = depth.code, [a[0] + a[1] * row for row in range(self.height)]
+        with k.range(0, depth, empty=False) as d:
+            for line in range(self.prefetches):
+                k.prefetch(ahead[0] + d * ahead[1] + line * LINE)
+            weights = (b[0] + d * b[1] + self.offsets(k)).load(self.lanes)
+            for total, row in zip(sums, rows, strict=True):
+                total.value = k.fma((row + d).load(), weights, total.value)
+
+    def store(self, sums: list[Var], c: Val) -> None:
+        for row, total in enumerate(sums):
+            (c + row * self.width + self.offsets(c.code)).store(total.value)
+
+    def pace(self, calls: Val) -> Val:
+        """Floats to prefetch per step, so that this many calls cover as much as one reads."""
+        return (calls + (self.width - 1)) // calls
 
 
 @generator
-def tile(height: int, vectors: int, lanes: int) -> Code:
-    """c = a @ b, or c += a @ b, for `height` rows and one panel. It prefetches as it goes."""
-    k = Code("pipiipipi")
-    a, a_step, b, b_step, depth, c, resume, ahead, ahead_step = k.parameters
-    columns = bundle(k.const(lanes * v) for v in range(vectors))
-    places = [c + row * vectors * lanes + columns for row in range(height)]
-    sums = [Var(bundle([k.const(0, F32, lanes)] * vectors)) for _ in places]
-    with k.when(resume.ne(0)):
-        for total, place in zip(sums, places, strict=True):
-            total.value = place.load(lanes)
-    rows = [a + a_step * row for row in range(height)]
-    with k.range(0, depth, empty=False) as d:
-        k.prefetch(ahead + d * ahead_step)
-        weights = (b + d * b_step + columns).load(lanes)
-        for total, row in zip(sums, rows, strict=True):
-            total.value = k.fma((row + d).load(), weights, total.value)
-    for total, place in zip(sums, places, strict=True):
-        place.store(total.value)
+def tile(shape: Tile) -> Code:
+    """c = a @ b, as a function for kernels that need several heights."""
+    k = Code("pipiippi")
+    a, a_step, b, b_step, depth, c, ahead, ahead_step = k.parameters
+    sums = shape.zeros(k)
+    shape.accumulate(sums, (a, a_step), (b, b_step), depth, (ahead, ahead_step))
+    shape.store(sums, c)
     return k
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Rows in tiles of nearly equal height, so that none is a sliver, and columns in panels."""
+    """Rows in tiles, and columns in panels.
+
+    Where the rows do not divide evenly, either the last tile overlaps the one before it, or some
+    tiles have a row less.
+    """
 
     rows: int
     columns: int
+    height: int
     vectors: int  # in a panel
-    target: Target
+    lanes: int
+    overlaps: bool
 
     @staticmethod
-    def of(rows: int, columns: int, target: Target) -> Tiling:
-        widths = range(1, 9 if rows <= 2 else 6 if target.registers > 16 else 4)
-        options = [Tiling(rows, columns, vectors, target) for vectors in widths]
-        return min((o for o in options if o.max_height), key=lambda o: (o.cycles(1), -o.vectors))
-
-    @property
-    def max_height(self) -> int:
-        spare = self.target.registers - 1 - self.vectors * (self.rows > 1)
-        return min(spare // self.vectors, MAX_HEIGHT)
+    def of(rows: int, columns: int, target: Target, overlaps: bool = False) -> Tiling:
+        options = []
+        for vectors in range(1, 9 if rows <= 2 else 6):
+            room = (target.registers - 1 - vectors * (rows > 1)) // vectors
+            for height in range(1, min(room, rows, MAX_HEIGHT) + 1):
+                even = ceil_div(rows, ceil_div(rows, height))
+                options.append(Tiling(rows, columns, even, vectors, target.lanes, overlaps))
+        return min(options, key=lambda option: (option.cycles(1), -option.vectors))
 
     @property
     def width(self) -> int:
-        return self.vectors * self.target.lanes
+        return self.vectors * self.lanes
 
     @property
     def panels(self) -> int:
@@ -72,30 +104,29 @@ class Tiling:
 
     @property
     def tiles(self) -> int:
-        return ceil_div(self.rows, self.max_height)
-
-    @property
-    def height(self) -> int:
-        return ceil_div(self.rows, self.tiles)
+        return ceil_div(self.rows, self.height)
 
     def cycles(self, depth: int) -> float:
         """Two FMAs a cycle, each four cycles long, and a little for every load."""
-        height = min(self.rows, self.max_height)
-        step = max(height * self.vectors / 2, 4) + 0.15 * (height + self.vectors)
-        return depth * step * self.panels * self.rows / height
+        height = self.height if self.overlaps else self.rows / self.tiles
+        step = max(height * self.vectors / 2, 4) + 0.1 * (height + 1.5 * self.vectors)
+        return depth * step * self.panels * self.tiles
 
-    def arguments(self) -> dict[str, Argument]:
+    def tile(self, row_parts: int | None = None) -> Tile:
+        """With `row_parts`, a task's tiles between them prefetch the weights that come next."""
+        calls = self.tiles // row_parts if row_parts else 1
+        lines = ceil_div(self.width, LINE * calls) if calls > 1 else 0
+        return Tile(self.height, self.vectors, self.lanes, lines)
+
+    def arguments(self, shape: Tile) -> dict[str, Argument]:
         """For `Tiles`. The first `tall` tiles have one row more than the rest."""
         short, tall = divmod(self.rows, self.tiles)
-        functions = [
-            tile(short + extra, self.vectors, self.target.lanes) for extra in (0, tall > 0)
-        ]
-        sizes = {"tiles": self.tiles, "tall": tall, "short": short, "columns": self.columns}
-        return {**sizes, "short_tile": functions[0], "tall_tile": functions[1]}
+        functions = {"tall_tile": tile(shape), "short_tile": tile(replace(shape, height=short))}
+        return {"tiles": self.tiles, "tall": tall, "short": short, **functions}
 
 
 class Tiles:
-    """A kernel's side of a `Tiling`."""
+    """A kernel's side of a `Tiling` without overlap."""
 
     def __init__(self, k: Kernel) -> None:
         self.k = k
@@ -109,11 +140,6 @@ class Tiles:
         k = self.k
         function = k.select(index < k["tall"], k.pointer("tall_tile"), k.pointer("short_tile"))
         k.call(function, None, *arguments)
-
-
-def prefetch_step(k: Kernel, width: int, tiles: Val) -> Val:
-    """Floats to prefetch per step in depth, so that `tiles` calls cover the next weights."""
-    return k.min((tiles + (width - 1)) // tiles, LINE)
 
 
 def packed(

@@ -20,7 +20,7 @@ from ..schedule import Argument, Schedule, ceil_div, round_up
 from ..tensor import Tensor
 from .epilogue import Epilogue, Region, View
 from .matmul import finish_rows
-from .tile import LINE, Tiles, Tiling, packed, prefetch_step, without_denormals
+from .tile import LINE, Tile, Tiles, Tiling, packed, without_denormals
 from .window import Window
 
 # Where the polynomials are evaluated, by m. These err less than 0, ±1, ±2 do.
@@ -113,9 +113,9 @@ def _transform_patch(k: Kernel, patch: Val, group: Val, to: Val) -> None:
 
 
 @generator
-def winograd(epilogue: Epilogue, vectors: int, lanes: int, ragged: bool) -> Kernel:
+def winograd(epilogue: Epilogue, panel_tile: Tile) -> Kernel:
     """A task transforms a block of patches, then for each panel multiplies and transforms back."""
-    k, width = Kernel(), vectors * lanes
+    k, width = Kernel(), panel_tile.width
     tiles, m, depth = Tiles(k), k["m"], k["depth"]
     row_part, group, column_part = k.digits("groups", "column_parts")
     first, last = k.share(row_part, k["row_parts"], k["tiles"])
@@ -124,7 +124,7 @@ def winograd(epilogue: Epilogue, vectors: int, lanes: int, ragged: bool) -> Kern
     inputs = products + positions * k["c_position"]
     with k.range(begin, end, empty=False) as patch:
         _transform_patch(k, patch, group, inputs + (patch - begin) * k["a_step"])
-    pace = prefetch_step(k, width, last - first)
+    pace = panel_tile.pace(last - first)
     with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
         with k.range(0, positions, empty=False) as position:
             b = (
@@ -136,7 +136,7 @@ def winograd(epilogue: Epilogue, vectors: int, lanes: int, ragged: bool) -> Kern
                 a = inputs + position * k["a_position"] + row * k["a_step"]
                 c = products + position * k["c_position"] + row * width
                 ahead = b + depth * ((index - first) * pace + width)
-                tiles.multiply(index, a, k["a_step"], b, width, depth, c, 0, ahead, pace)
+                tiles.multiply(index, a, k["a_step"], b, width, depth, c, ahead, pace)
         with k.range(begin, end, empty=False) as patch:
             source = products + (patch - begin) * width
             k.call(k.pointer("transform_output"), None, source, k["c_position"], width, pixels)
@@ -145,7 +145,7 @@ def winograd(epilogue: Epilogue, vectors: int, lanes: int, ragged: bool) -> Kern
             with k.range(0, k.min(k["out_height"] - top, m), empty=False) as y:
                 row = (image * k["out_height"] + top + y) * k["out_width"] + left
                 place, line = (group, row, panel * width), pixels + y * m * width
-                finish_rows(k, epilogue, (vectors, lanes, ragged), line, place, count)
+                finish_rows(k, epilogue, panel_tile, line, place, count)
     return k
 
 
@@ -208,7 +208,7 @@ def convolve(
             panel[...] = (both @ taps).reshape(panel.shape)
 
     shape = (groups, tiling.panels, positions, depth, tiling.width)
-    epilogue, finish = region.bind(s, view)
+    epilogue, finish = region.bind(s, view, tiling.width)
     row_parts, column_parts = _split(s, tiling, depth, groups, positions)
     block, a_step = ceil_div(tiling.tiles, row_parts) * tiling.height, round_up(depth, lanes)
     # An odd number of lines apart, the positions fall into different cache sets.
@@ -226,7 +226,8 @@ def convolve(
         **{"a_step": a_step, "a_position": a_position, "c_position": c_position},
         **{"row_parts": row_parts, "column_parts": column_parts},
     }
-    kernel = winograd(epilogue, tiling.vectors, lanes, tiling.columns % tiling.width > 0)
+    kernel = winograd(epilogue, Tile(1, tiling.vectors, lanes))
     scratch = 16 * tiling.width + positions * (a_position + c_position)
-    tasks, arguments = row_parts * groups * column_parts, arguments | tiling.arguments() | finish
+    tasks, arguments = row_parts * groups * column_parts, arguments | finish
+    arguments |= tiling.arguments(tiling.tile(row_parts))
     s.launch(f"Winograd F({m}x{m})", kernel, tasks, scratch, **arguments)
