@@ -7,7 +7,7 @@ from typing import Any
 
 from mlc import ELEMENTWISE, Context, Graph, Node
 
-from . import formula, placement
+from . import bands, formula, placement
 from .code import F32
 from .kernels import attention, conv, depthwise, elementwise, matmul, reduce, take
 from .kernels.epilogue import Region
@@ -112,13 +112,14 @@ def _emit_node(s: Schedule, node: Node) -> None:
 def emit_graph(
     s: Schedule, graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> None:
-    outer = s.node
+    outer = s.nodes
     s.tensors.update(zip(graph.inputs, inputs, strict=True))
     placement.wish(s, graph, outputs)
-    for s.node in graph:
-        _emit_node(s, s.node)
+    for node in graph:
+        s.nodes = [node]
+        _emit_node(s, node)
     for value, tensor in zip(graph.outputs.values(), outputs, strict=True):
-        s.node = value.producer or outer
+        s.nodes = [value.producer] if value.producer else outer
         elementwise.copy(s, s.tensor(value), tensor)
 
 
@@ -132,4 +133,5 @@ def compile_segment(graph: Graph, context: Context, target: Target) -> Program:
     ]
     inputs, outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
     emit_graph(s, graph, inputs, outputs)
+    bands.fuse_bands(s)
     return link(s, inputs, outputs)

@@ -6,6 +6,7 @@ import ctypes
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, reduce
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from .schedule import Launch, Schedule, round_up
 from .tensor import Buffer, Tensor
 
 WORK_BETWEEN_PAUSES = 2e10  # flops and bytes: a tenth of a second or so
+ADDITIVE = ("ops", "sources", "flops", "bytes")  # the fields of a step that stands for several
 
 
 def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Program:
@@ -27,7 +29,7 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pr
     inner = {b: life for b, life in lives.items() if b.const is None and b.port is None}
     offsets, arena = mlc.plan_buffers([(b.nbytes, *life) for b, life in inner.items()])
     constants = [b for b in lives if b.const is not None]
-    functions = [*dict.fromkeys(f for launch in s.launches for f in _functions(launch))]
+    functions = [*dict.fromkeys(f for launch in s.launches for f in launch.functions())]
     functions.append(runtime.run(s.target, *_python_layout()))
 
     fixed: list[Buffer | Function] = [*constants, *functions]
@@ -78,10 +80,6 @@ def _python_layout() -> tuple[int, int]:
     return items_at, data_at
 
 
-def _functions(launch: Launch) -> list[Function]:
-    return [launch.kernel, *(a for a in launch.arguments.values() if isinstance(a, Function))]
-
-
 def _lifetimes(s: Schedule) -> dict[Buffer, tuple[int, int]]:
     """The first and last launch that touches each buffer. A loop counts as one launch."""
     spans = [(index, index) for index in range(len(s.launches))]
@@ -89,9 +87,8 @@ def _lifetimes(s: Schedule) -> dict[Buffer, tuple[int, int]]:
         spans[first:end] = [(first, end - 1)] * (end - first)
     lives: dict[Buffer, tuple[int, int]] = {}
     for launch, (first, last) in zip(s.launches, spans, strict=True):
-        for argument in launch.arguments.values():
-            if isinstance(argument, Tensor):
-                lives[argument.buffer] = (lives.get(argument.buffer, (first,))[0], last)
+        for tensor in launch.tensors():
+            lives[tensor.buffer] = (lives.get(tensor.buffer, (first,))[0], last)
     return lives
 
 
@@ -139,7 +136,20 @@ def _words(
             words.append((int(np.array(argument).view(np.int64)), 0))
         else:
             words.append((argument, 0))
-    return words
+    return words + _records(launch.nested, places) if launch.nested else words
+
+
+def _records(
+    tasks: Sequence[Sequence[Launch]], places: dict[Buffer | Function, tuple[int, int]]
+) -> list[tuple[int, int]]:
+    """Nested launches, as `bands.strips` reads them."""
+    starts, records = [len(tasks) + 1], []
+    for task in tasks:
+        for launch in task:
+            words = _words(launch, places)
+            records += [(places[launch.kernel][0], 0), (launch.tasks, 0), (len(words), 0), *words]
+        starts.append(starts[0] + len(records))
+    return [(start, 0) for start in starts] + records
 
 
 def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
@@ -149,19 +159,20 @@ def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
         change[first] += buffer.nbytes
         change[last + 1] -= buffer.nbytes
     rounds = [rounds for first, end, rounds in _runs(s) for _ in range(first, end)]
-    texts = {
-        f: "\n".join(f"; {each.name}\n{each.text}" for each in f)
-        for f in {tuple(_functions(x)) for x in s.launches}
-    }
-    steps: list[Step] = []
-    alive = np.cumsum(change).tolist()
-    for node, group in itertools.groupby(s.launches, lambda launch: launch.node):
-        launches, whole = list(group), Step.of(node)
-        working = [each for each in launches if each.method != "copy"] or launches
-        for launch in launches:
-            share = rounds[len(steps)] * (launch in working) / len(working)
-            flops, moved = int(whole.flops * share), int(whole.bytes * share)
-            code = texts[tuple(_functions(launch))]
-            details = {"method": launch.method, "code": code, "memory": alive[len(steps)]}
-            steps.append(replace(whole, flops=flops, bytes=moved, **details))
+    alive, steps = np.cumsum(change).tolist(), []
+    source = cache(lambda functions: "\n".join(f"; {f.name}\n{f.text}" for f in functions))
+    launches = enumerate(s.launches)
+    for nodes, group in itertools.groupby(launches, lambda pair: pair[1].nodes):
+        members, whole = dict(group), reduce(_joined, map(Step.of, nodes))
+        working = [i for i, each in members.items() if each.method != "copy"] or members
+        for index, launch in members.items():
+            share = rounds[index] * (index in working) / len(working)
+            counts = {"flops": int(whole.flops * share), "bytes": int(whole.bytes * share)}
+            code, method = source(launch.functions()), launch.method
+            steps.append(replace(whole, **counts, method=method, code=code, memory=alive[index]))
     return steps
+
+
+def _joined(first: Step, second: Step) -> Step:
+    totals = {key: getattr(first, key) + getattr(second, key) for key in ADDITIVE}
+    return replace(second, **totals)

@@ -12,6 +12,7 @@ from .code import F32, Dtype
 from .kernel import Function
 from .target import Target
 from .tensor import Tensor
+from .window import Window
 
 Argument: TypeAlias = int | float | Tensor | Function
 # In cycles. A step smaller than this is not worth handing a part of to another core.
@@ -19,14 +20,46 @@ MIN_TASK = 4000
 TASKS_PER_THREAD = 8
 
 
+@dataclass(frozen=True)
+class Lines:
+    """How a launch of a convolution or pooling can be narrowed to some lines of its result."""
+
+    window: Window
+    image: Tensor
+    results: list[Tensor]
+    cycles: float
+    select: Callable[[int, int], tuple[int, dict[str, Argument]]]  # tasks and changed arguments
+
+    @property
+    def count(self) -> int:
+        return self.window.batch * self.window.out[0]
+
+    @property
+    def line(self) -> int:
+        """Floats in a line of the image."""
+        return self.image.shape[2] * self.image.shape[3]
+
+
 @dataclass(eq=False)
 class Launch:
-    node: Node | None
+    nodes: list[Node]
     method: str
     kernel: Function
     tasks: int
     arguments: dict[str, Argument]
     scratch: int  # floats for each thread
+    lines: Lines | None = None
+    nested: Sequence[Sequence[Launch]] = ()  # what each task launches in its turn
+
+    def _all_arguments(self) -> list[Argument]:
+        launches = [self, *(launch for task in self.nested for launch in task)]
+        return [item for each in launches for item in (each.kernel, *each.arguments.values())]
+
+    def tensors(self) -> list[Tensor]:
+        return [item for item in self._all_arguments() if isinstance(item, Tensor)]
+
+    def functions(self) -> tuple[Function, ...]:
+        return tuple({f: None for f in self._all_arguments() if isinstance(f, Function)})
 
 
 @dataclass
@@ -40,7 +73,7 @@ class Schedule:
     tensors: dict[Value, Tensor] = field(default_factory=dict)
     # Where a value would best be written: into an output, or its part of a concatenation.
     wishes: dict[Value, Tensor] = field(default_factory=dict)
-    node: Node | None = None  # that launches are now being made for
+    nodes: list[Node] = field(default_factory=list)  # that launches are now being made for
 
     def tensor(self, value: Value) -> Tensor:
         if value not in self.tensors:
@@ -62,7 +95,7 @@ class Schedule:
         self, method: str, kernel: Function, tasks: int, scratch: int, /, **arguments: Argument
     ) -> None:
         used = {name: arguments[name] for name, _ in kernel.arguments}
-        self.launches.append(Launch(self.node, method, kernel, tasks, used, scratch))
+        self.launches.append(Launch(self.nodes, method, kernel, tasks, used, scratch))
 
     def parts(self, cycles: float, most: int) -> int:
         """How many tasks to make of this much work: 1, or a multiple of the threads."""

@@ -18,7 +18,7 @@ from . import depthwise, winograd
 from .epilogue import Region
 from .matmul import multiply, plain_rows
 from .tile import LINE, Tiling, panels_of
-from .window import Window
+from ..window import Window
 
 # What `gather` reads. A window is `rows` x `runs` runs of `length` floats. Steps count floats.
 Field = IntEnum(
@@ -78,7 +78,7 @@ def gather(lanes: int, is_short: bool) -> Code:
 def convolve(s: Schedule, region: Region) -> None:
     node = region.anchor
     window, groups = Window.of(node), node.attrs["groups"]
-    x, given = window.image(s, node), node.operands[1].array
+    x, given = depthwise.image_of(s, node, window), node.operands[1].array
     weights = given.reshape(*window.kernel, *given.shape[-2:])
     if weights.shape[-2:] == (1, groups) and groups > 1 and depthwise.fits(window):
         depthwise.slide(s, region, window, x, weights[:, :, 0])
@@ -97,7 +97,9 @@ def convolve(s: Schedule, region: Region) -> None:
         return
     rows = _rows(s, window, x, groups)
     method = "direct convolution" if rows["gathers"] else "matmul"
-    multiply(s, method, region, view, tiling, panels_of(s, weights, groups, tiling), rows)
+    multiply(
+        s, method, region, view, tiling, panels_of(s, weights, groups, tiling), rows, (window, x)
+    )
 
 
 def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argument]:

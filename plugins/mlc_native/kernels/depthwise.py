@@ -7,16 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlc import Node
 from mlc_ir import Array
 
 from ..code import F32, Val, Var
 from ..formula import CODE
 from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div, round_up
+from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
 from ..tensor import Tensor
+from .elementwise import as_rows
 from .epilogue import Epilogue, Region
 from .tile import without_denormals
-from .window import Window
+from ..window import Window
 
 MAX_WIDTH = 64  # of a window, whose columns are unrolled
 FILL = {"conv": 0.0, "sum": 0.0, "max": -math.inf}
@@ -66,7 +68,8 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
         epilogue.write_rows(k, [total.value for total in sums], 0, first, c, mask)
 
     row_part, strip_part = k.digits("strip_parts")
-    with k.range(*k.share(row_part, k["row_parts"], k["lines"])) as line:
+    begin, end = k.share(row_part, k["row_parts"], k["lines"])
+    with k.range(k["first_line"] + begin, k["first_line"] + end) as line:
         top, apart = line % k["out_height"] * k["stride_y"] - k["pad_y"], k["dilation_y"]
         first_tap = (k.max(-top, 0) + apart - 1) // apart
         last_tap = k.min((k["height"] - top + apart - 1) // apart, k["rows"])
@@ -98,10 +101,13 @@ def _strip(s: Schedule, kind: str, window: Window, x: Tensor) -> Strip:
 def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array | None) -> None:
     kind, channels, lanes = region.anchor.attrs.get("kind", "conv"), x.shape[3], s.target.lanes
     strip = _strip(s, kind, window, x)
-    epilogue, finish = region.bind(s, lambda t: t.reshaped((1, window.pixels, channels)), lanes, True)
+    epilogue, finish = region.bind(
+        s, lambda t: t.reshaped((1, window.pixels, channels)), lanes, True
+    )
     lines, strips = window.batch * window.out[0], ceil_div(window.out[1], strip.length)
     work = math.prod(window.kernel) + epilogue.formula.cost + 4
-    parts = s.parts(window.pixels * ceil_div(channels, lanes) * work / 2, lines * strips)
+    cycles = window.pixels * ceil_div(channels, lanes) * work / 2
+    parts = s.parts(cycles, lines * strips)
     row_parts = min(parts, lines)
     arguments: dict[str, Argument] = {
         **{"x": x, "image_step": x.strides[0], "line_step": x.strides[1]},
@@ -113,6 +119,7 @@ def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array
         **dict(zip(("height", "width", "pad_y", "pad_x"), window.size + window.pad, strict=True)),
         **{"out_height": window.out[0], "out_width": window.out[1], "lines": lines},
         **{"strips": strips, "row_parts": row_parts, "strip_parts": parts // row_parts},
+        "first_line": 0,
         "tap_step": window.dilation[0] * x.strides[1],
         "fill": Tensor.of(np.full(lanes, FILL[kind], F32)),
     }
@@ -121,9 +128,24 @@ def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array
         arguments["weights"] = Tensor.of(np.pad(without_denormals(weights), padding))
     method = "depthwise convolution" if kind == "conv" else f"{kind} pooling"
     tasks = row_parts * (parts // row_parts)
-    s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, **arguments, **finish)
+    s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, **arguments | finish)
+
+    def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
+        return 1, {"first_line": first, "lines": last - first, "row_parts": 1, "strip_parts": 1}
+
+    s.launches[-1].lines = Lines(window, x, epilogue.results(finish), cycles, select)
+
+
+def image_of(s: Schedule, node: Node, window: Window) -> Tensor:
+    """A node's input as [batch, height, width, channels], with pixels in rising order."""
+    x = s.tensor(node.operands[0])
+    shape = (window.batch, *window.size, x.shape[-1])
+    view = x.rows(shape)
+    if view and (view.strides[2] >= shape[3] or shape[2] == 1):
+        return view
+    return as_rows(s, x, shape, force=True)
 
 
 def pool(s: Schedule, region: Region) -> None:
     window = Window.of(region.anchor)
-    slide(s, region, window, window.image(s, region.anchor), None)
+    slide(s, region, window, image_of(s, region.anchor, window), None)

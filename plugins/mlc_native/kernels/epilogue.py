@@ -29,6 +29,11 @@ class Epilogue:
     ragged: bool  # whether a row ends inside the kernel's last panel or vector
     row_steps: tuple[int, ...] = ()  # where they are built in rather than arguments
 
+    def results(self, arguments: dict[str, Argument]) -> list[Tensor]:
+        """The tensors that it stores, out of the arguments from `Region.bind`."""
+        tensors = [argument for argument in arguments.values() if isinstance(argument, Tensor)]
+        return tensors[-len(self.formula.results) :]
+
     def write(
         self, k: Kernel, value: Val, batch: Val | int, row: Val, column: Val, mask: Val | None
     ) -> None:
@@ -45,7 +50,9 @@ class Epilogue:
             k.pointer(f"finish{i}", dtype) + (k[f"finish_batch{i}"] * batch + top * steps[i])
             for i, (dtype, _) in enumerate(self.tensors)
         ]
-        places = [p + column if step else p for p, (_, step) in zip(starts, self.tensors, strict=True)]
+        places = [
+            p + column if step else p for p, (_, step) in zip(starts, self.tensors, strict=True)
+        ]
         inputs: dict[int, Val] = {}
         for value in rows:
             for i in range(count):

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..code import BOOL, Val, Var
 from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div, round_up
+from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
 from ..tensor import Tensor, coalesce
+from ..window import Window
 from .elementwise import as_rows, copy
 from .epilogue import Epilogue, Region, View
 from .tile import LINE, Tile, Tiling, panels_of
@@ -59,16 +60,17 @@ def product(epilogue: Epilogue, tile: Tile, is_deep: bool) -> Kernel:
     k, height, width = Kernel(), tile.height, tile.width
     row_part, batch, column_part = k.digits("batches", "column_parts")
     first, last = k.share(row_part, k["row_parts"], k["tiles"])
-    top, depth = k.min(first * height, k["rows"] - height), k["depth"]
+    depth, begin, end = k["depth"], k["first_row"], k["end_row"]
+    top = k.min(begin + first * height, end - height)
     a = k.pointer("a") + batch * k["a_batch"] + top * k["a_row"]
     gathered = k.scratch + k["gathered_at"]
     with k.when(k["gathers"].ne(0)):
-        count = k.min(last * height, k["rows"]) - top
+        count = k.min(begin + last * height, end) - top
         k.call(k.pointer("gather"), None, k.pointer("window"), gathered, a, top, count)
     a, pace = k.select(k["gathers"].ne(0), gathered, a), tile.pace(last - first)
 
     def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
-        row, sums = k.min(index * height, k["rows"] - height), tile.zeros(k)
+        row, sums = k.min(begin + index * height, end - height), tile.zeros(k)
         b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * k["b_step"]
         kept = k.scratch + (index - first + 1) * (height * width)
         with k.when(start > 0 if is_deep else k.const(False, BOOL)):
@@ -100,6 +102,7 @@ def multiply(
     tiling: Tiling,
     b: Tensor,
     rows: dict[str, Argument],
+    image: tuple[Window, Tensor] | None = None,
 ) -> None:
     """Launch a product with panels `b`. `rows` has the arguments that say where its rows are."""
     batches, panels, depth, width = b.shape
@@ -114,13 +117,26 @@ def multiply(
     arguments: dict[str, Argument] = {
         **{"b": b, "b_batch": b.strides[0], "b_panel": b.strides[1], "b_step": b.strides[2]},
         **{"batches": batches, "row_parts": row_parts, "column_parts": column_parts},
-        **{"rows": tiling.rows, "tiles": tiling.tiles, "panels": panels},
+        **{"first_row": 0, "end_row": tiling.rows, "tiles": tiling.tiles, "panels": panels},
         **{"depth": depth, "chunk": chunk, "gathered_at": sums},
         **{"gather": b, "window": b},  # unused, unless `rows` replaces them
     }
     kernel = product(epilogue, tiling.tile(row_parts), chunk < depth)
     scratch = sums + (block * a_step + LINE if rows["gathers"] else 0)
-    s.launch(method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows)
+    s.launch(
+        method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows
+    )
+    line = image[0].out[1] if image else 0
+
+    def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
+        tiles = ceil_div((last - first) * line, tiling.height)
+        parts = ceil_div(tiles * tiling.height, block)
+        span: dict[str, Argument] = {"first_row": first * line, "end_row": last * line}
+        return parts * batches, span | {"tiles": tiles, "row_parts": parts, "column_parts": 1}
+
+    if image and line >= tiling.height and row_parts >= s.threads:
+        cycles = batches * tiling.cycles(depth + 4)
+        s.launches[-1].lines = Lines(*image, epilogue.results(finish), cycles, select)
 
 
 def _split(s: Schedule, tiling: Tiling, depth: int, batches: int, gathers: bool) -> tuple[int, int]:

@@ -145,7 +145,10 @@ def normalise(op: str, epilogue: Epilogue, lanes: int) -> Kernel:
     with k.range(*k.share(k.task, k["tasks"], k["rows"])) as row:
         value = NORMALISERS[op](k, k.pointer("x") + row * k["x_row"], lanes)
         k.vectors(
-            k["columns"], lanes, epilogue.ragged, lambda i, m: epilogue.write(k, value(i, m), 0, row, i, m)
+            k["columns"],
+            lanes,
+            epilogue.ragged,
+            lambda i, m: epilogue.write(k, value(i, m), 0, row, i, m),
         )
     return k
 

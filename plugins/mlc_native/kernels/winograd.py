@@ -21,7 +21,7 @@ from ..tensor import Tensor
 from .epilogue import Epilogue, Region, View
 from .matmul import finish_rows
 from .tile import LINE, Tile, Tiles, Tiling, packed, without_denormals
-from .window import Window
+from ..window import Window
 
 # Where the polynomials are evaluated, by m. These err less than 0, ±1, ±2 do.
 POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 2), 4: (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)}

@@ -6,10 +6,6 @@ from dataclasses import dataclass
 
 from mlc import Node
 
-from ..schedule import Schedule
-from ..tensor import Tensor
-from .elementwise import as_rows
-
 Pair = tuple[int, int]  # down, across
 
 
@@ -44,11 +40,23 @@ class Window:
     def pixels(self) -> int:
         return self.batch * self.out[0] * self.out[1]
 
-    def image(self, s: Schedule, node: Node) -> Tensor:
-        """The node's input as [batch, height, width, channels], each stride positive."""
-        x = s.tensor(node.operands[0])
-        shape = (self.batch, *self.size, x.shape[-1])
-        view = x.rows(shape)
-        if view and (view.strides[2] >= shape[3] or shape[2] == 1):
-            return view
-        return as_rows(s, x, shape, force=True)
+    @property
+    def reach(self) -> int:
+        """The lines that one window spans."""
+        return (self.kernel[0] - 1) * self.dilation[0] + 1
+
+    def lines_read(self, first: int, last: int) -> Pair:
+        """The input lines that these output lines need, both counted through the whole batch."""
+
+        def line(output: int, down: int) -> int:
+            image, y = divmod(output, self.out[0])
+            inside = min(max(y * self.stride[0] - self.pad[0] + down, 0), self.size[0])
+            return image * self.size[0] + inside
+
+        return (line(first, 0), line(last - 1, self.reach)) if first < last else (0, 0)
+
+    def most_lines_read(self, count: int) -> int:
+        """An upper bound for `count` output lines, which may span several images."""
+        unread = max(self.size[0] - self.out[0] * self.stride[0], 0)
+        borders = min(self.batch - 1, count // self.out[0] + 1)
+        return (count - 1) * self.stride[0] + self.reach + borders * unread
