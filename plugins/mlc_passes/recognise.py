@@ -14,7 +14,6 @@ from mlc_ir import Rule, normal_axis
 
 from .simplify import merge_duplicates
 
-ROOT_HALF, ROOT_2_OVER_PI = math.sqrt(0.5), math.sqrt(2 / math.pi)
 EXACTLY, SIX_DIGITS = 0.0, 2e-6  # tolerances for a pattern's constants
 Pattern = Callable[..., Value]
 
@@ -119,34 +118,15 @@ def silu(op: Builder, x: Value) -> Value:
     return op.silu(x)
 
 
-def _gelus(*curves: Pattern) -> list[Pattern]:
-    """x * (1 + curve) / 2, grouped in each of the three ways."""
-    groupings = (
-        lambda x, gate: x * gate * 0.5,
-        lambda x, gate: x * 0.5 * gate,
-        lambda x, gate: x * (gate * 0.5),
-    )
-
-    def pattern(grouping: Pattern, curve: Pattern) -> Pattern:
-        return lambda op, x: grouping(x, curve(op, x) + 1)
-
-    return [pattern(grouping, curve) for grouping in groupings for curve in curves]
-
-
 @mlc.rule(
-    *_gelus(lambda op, x: op.erf(x / math.sqrt(2)), lambda op, x: op.erf(x * ROOT_HALF)),
-    when=_is_float,
-    tolerance=SIX_DIGITS,
+    lambda op, x: x * (op.erf(x / math.sqrt(2)) + 1) * 0.5, when=_is_float, tolerance=SIX_DIGITS
 )
 def gelu(op: Builder, x: Value) -> Value:
     return op.gelu(x)
 
 
 @mlc.rule(
-    *_gelus(
-        lambda op, x: op.tanh((x + x * x * x * 0.044715) * ROOT_2_OVER_PI),
-        lambda op, x: op.tanh((x + x * 0.044715 * x * x) * ROOT_2_OVER_PI),
-    ),
+    lambda op, x: x * (op.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5,
     when=_is_float,
     tolerance=SIX_DIGITS,
 )

@@ -1,0 +1,159 @@
+"""Each case is IR text, and the kernels that it must become. Values are checked throughout."""
+
+import numpy as np
+import pytest
+
+import mlc
+from mlc.testing import assert_rewrites, check_model
+from mlc_ir import from_text
+
+RNG = np.random.default_rng(0)
+
+
+def graph_of(text):
+    """Inputs whose names start with w are made constants."""
+    graph = from_text(f"graph{text}")
+    for value in [v for v in graph.inputs if v.name.startswith("w")]:
+        graph.replace_uses(value, graph.constant(RNG.uniform(0.1, 1, value.shape).astype("f4")))
+        graph.inputs.remove(value)
+    return graph
+
+
+def plan_of(text, **options):
+    graph = graph_of(text)
+    feed = {v.name: RNG.standard_normal(v.shape, np.float32) for v in graph.inputs}
+    return check_model(graph, feed, backend="native", **options).plan(feed)
+
+
+def kernels(text, **options):
+    return [" ".join(step.ops) for step in plan_of(text, **options).steps]
+
+
+BLOCK = """(%x: f32[1,6,6,8], %w: f32[8,8,3,3], %wb: f32[8]) {
+  %t = transpose(%x, perm=[0,3,1,2]) @"in"
+  %p = pad(%t, pads=[[0,0],[0,0],[1,1],[1,1]]) @"pad"
+  %c = conv(%p, %w, %wb) @"conv"
+  %n = batch_norm(%c, %wb, %wb, %wb, %wb) @"norm"
+  %r = relu(%n) @"relu"
+  %s = add(%r, %t) @"add"
+  %y = transpose(%s, perm=[0,2,3,1]) @"out"
+  return %y }"""
+NORM = """(%x: f32[5,5]) {{
+  %m = reduce_mean(%x, {0}) %c = sub(%x, %m) %q = pow(%c, 2) %v = reduce_mean(%q, {0})
+  %e = add(%v, 0.001) %d = sqrt(%e) %y = div(%c, %d) return %y }}"""
+MISH = """(%x: f32[9]) {{
+  %e = exp(%x) %s = add({}, %e) %l = log(%s) %t = tanh(%l) %y = mul(%t, %x) return %y }}"""
+CASES = {
+    "a block is one kernel": (BLOCK, ["convolve add maximum add"]),
+    "mish": (MISH.format(1), ["mish"]),
+    "nearly mish": (MISH.format(1.000001), ["exp add log tanh mul"]),
+    "layer norm": (NORM.format("axes=[-1]"), ["layer_norm"]),
+    "broadcasting and several outputs": (
+        """(%x: f32[3,4], %r: f32[4], %c: f32[3,1]) {
+        %a = add(%x, %r) %b = mul(%a, %c) %d = exp(%a) return %a, %b, %d }""",
+        ["add mul exp"],
+    ),
+    "no cycle through a matmul": (
+        "(%x: f32[4,4]) { %a = exp(%x) %m = matmul(%a, %a) %y = add(%a, %m) return %y }",
+        ["exp", "matmul add"],
+    ),
+    "no cycle through a reduction": (
+        "(%x: f32[4,4]) { %a = exp(%x) %s = reduce_sum(%a) %y = div(%a, %s) return %y }",
+        ["exp", "reduce_sum", "div"],
+    ),
+    "a concatenation costs nothing": (
+        "(%x: f32[4,4]) { %a = exp(%x) %b = neg(%x) %y = concat(%a, %b, axis=1) return %y }",
+        ["exp", "neg"],
+    ),
+    "an epilogue crosses a reshape": (
+        """(%x: f32[4,4], %w: f32[4,6], %wb: f32[3]) {
+        %m = matmul(%x, %w) %r = reshape(%m, shape=[8,3]) %y = add(%r, %wb) return %y }""",
+        ["matmul add"],
+    ),
+    "a product that is also an output keeps its weights": (
+        "(%x: f32[4,4], %w: f32[4,6]) { %m = matmul(%x, %w) %y = mul(%m, 3) return %m, %y }",
+        ["matmul mul"],
+    ),
+    "zeros count in a maximum": (
+        """(%x: f32[1,4,4,2]) { %p = pad(%x, pads=[[0,0],[1,1],[1,1],[0,0]])
+        %y = pool(%p, kind="max", kernel=[2,2], strides=[1,1], pads=[[0,0],[0,0]], dilations=[1,1])
+        return %y }""",
+        ["pad"] * 5 + ["pool"],
+    ),
+    "a gate scales the weights": (
+        """(%x: f32[2,5,5,4], %g: f32[2,1,1,4], %w: f32[1,1,4,3]) { %m = mul(%x, %g)
+        %y = convolve(%m, %w, strides=[1,1], pads=[[0,0],[0,0]], dilations=[1,1]) return %y }""",
+        ["mul", "matmul", "matmul"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernels(name):
+    text, expected = CASES[name]
+    assert kernels(text) == expected
+
+
+@pytest.mark.parametrize("attrs", ["axes=[0]", "axes=[-1], keepdims=false"])
+def test_what_only_looks_like_layer_norm_is_left_alone(attrs):
+    assert "layer_norm" not in kernels(NORM.format(attrs))
+
+
+def test_exact_keeps_the_models_own_formulas():
+    assert kernels(MISH.format(1), exact=True) == ["exp add log tanh mul"]
+    assert kernels(BLOCK, exact=True) == ["convolve add mul add maximum add"]
+
+
+def test_fusion_can_be_switched_off():
+    assert kernels(BLOCK, skip_passes=["fuse"]) == ["convolve", "add", "maximum", "add"]
+
+
+def test_a_kernel_remembers_its_source_nodes():
+    (step,) = plan_of(BLOCK).steps
+    assert set(step.sources) == {"pad", "conv", "norm", "relu", "add"}
+
+
+@pytest.mark.parametrize(
+    ("reason", "tail"),
+    [
+        ("consumer", '%y = matmul(%a, %x) @"blocker"'),
+        ("reduction", '%y = reduce_max(%a) @"blocker"'),
+        ("layout", '%y = slice(%a, axis=0, stop=1) @"blocker"'),
+        ("broadcast", '%y = add(%a, %big) @"blocker"'),
+        ("cycle", '%m = matmul(%a, %x) %y = add(%a, %m) @"blocker"'),
+    ],
+)
+def test_each_edge_that_leaves_a_region_has_its_reason(reason, tail):
+    plan = plan_of(f"(%x: f32[4,4], %big: f32[2,4,4]) {{ %a = exp(%x) {tail} return %y }}")
+    facts = [r.facts for r in plan.remarks if r.kind == "boundary"]
+    edges = {(f["tensor"], f["reason"], f["blocker"], f["bytes"]) for f in facts}
+    assert ("a", reason, "blocker", 64) in edges
+    assert reason == "layout" or reason == "reduction" or ("y", "output") in {e[:2] for e in edges}
+
+
+def test_duplicates_merge_but_near_duplicates_stay():
+    tail = "%c = add(%x, -0.0) return %a, {}, %c }}"
+    before = "graph(%x: f32[2]) { %a = add(%x, 0.0) %b = add(%x, 0.0) " + tail.format("%b")
+    after = "graph(%x: f32[2]) { %a = add(%x, 0.0) " + tail.format('%a as "b"')
+    assert_rewrites("merge_duplicates", before, after)
+
+
+def test_constants_and_known_shapes_fold():
+    assert_rewrites(
+        "fold,drop_unused",
+        "graph(%x: i64[2,2]) { %s = shape(%x) %t = mul(%s, 3) %y = add(%x, %t) return %y }",
+        "graph(%x: i64[2,2]) { %t = const i64[2] [6, 6] %y = add(%x, %t) return %y }",
+    )
+
+
+def test_buffers_that_live_together_never_overlap():
+    firsts = RNG.integers(0, 50, 200)
+    lives = [(int(RNG.integers(1, 999)), f, f + int(RNG.integers(0, 6))) for f in firsts.tolist()]
+    offsets, size = mlc.plan_buffers(lives)
+    for step in range(56):
+        live = [
+            (at, at + n) for at, (n, a, b) in zip(offsets, lives, strict=True) if a <= step <= b
+        ]
+        edges = [edge for span in sorted(live) for edge in span]
+        assert [*edges, size] == sorted([*edges, size])
+    assert size < sum(n for n, _, _ in lives) / 4
