@@ -21,7 +21,7 @@ def _erf(x):
 
 
 EXACT = {
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")},
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": _erf,
 }

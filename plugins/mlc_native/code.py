@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -250,6 +251,11 @@ class Code:
         for bit in reversed(range(vector.lanes.bit_length() - 1)):
             vector = combine(vector, vector.shuffle([i ^ 1 << bit for i in range(vector.lanes)]))
         return vector
+
+    def any(self, conditions: Val) -> Val:
+        """Whether it holds in any lane of any member."""
+        merged = reduce(Val.__or__, conditions)
+        return self.call(f"llvm.vector.reduce.or.v{merged.lanes}i1", self.const(0, BOOL), merged)
 
     def prefetch(self, pointer: Val, level: int = 2) -> None:
         hints = (self.const(n, I32) for n in (0, 4 - level, 1))

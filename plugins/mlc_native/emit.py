@@ -19,6 +19,8 @@ from .target import Target
 from .tensor import Tensor
 
 MAX_LINE = 1 << 30  # floats in one line of an image, which kernels index with 32 bits
+# A scan is written out in the step table, and keeps every round's state. Python drives larger ones.
+MAX_UNROLLED, MAX_HISTORY = 1 << 18, 1 << 29
 
 WITH_EPILOGUE: dict[str, Callable[[Schedule, Region], None]] = {
     "matmul": matmul.matmul,
@@ -57,6 +59,11 @@ def _has_simple_borders(node: Node) -> bool:
 def _has_native_body(node: Node) -> bool:
     body = node.attrs["body"]
     if not all(v.type.is_static and v.dtype in formula.DTYPES and v.size for v in body.values()):
+        return False
+    states = node.attrs["states"]
+    rounds = node.operands[states].shape[0]
+    history = rounds * sum(value.type.nbytes for value in node.operands[:states])
+    if rounds * len(body.nodes) > MAX_UNROLLED or history > MAX_HISTORY:
         return False
     return all(n.op.name == "fused" or (n.op.name != "scan" and claims(n)) for n in body)
 

@@ -107,7 +107,7 @@ ANY_DTYPE: dict[str, Callable[..., Val]] = {
 INTEGER_ONLY: dict[str, Callable[..., Val]] = {"mod": _mod, "fmod": lambda a, b: a % _divisor(b)}
 FLOAT32_ONLY: dict[str, Callable[..., Val]] = {
     name: getattr(vector_math, name)
-    for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "mish")
+    for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "mish")
 }
 CODE = ANY_DTYPE | INTEGER_ONLY | FLOAT32_ONLY
 # After these, an error in the last place can become a large one, so nothing is contracted to FMA.

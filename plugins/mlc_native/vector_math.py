@@ -1,11 +1,11 @@
-"""exp, log, tanh and erf on float32 vectors. tools/fit_math.py fits the coefficients."""
+"""Transcendental functions of float32 vectors. tools/fit_math.py fits the coefficients."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from .code import F32, I32, Val
+from .code import F32, I32, Val, Var
 
 EXP = (0.49999997, 0.16666543, 0.0416672, 0.008366514, 0.0013882522)
 LOG = (
@@ -18,9 +18,20 @@ LOG = (
     -0.14307521,
     0.08734841,
 )
-ERF = (1.1283791, 0.19040608, 0.052748665, 0.0037655989, 0.00028488206, 2.0500866e-06)
-ERF_BELOW = (1.0, 0.50207573, 0.11410895, 0.01496918, 0.0011625307, 3.8091675e-05)
-ERF_LIMIT = 3.92  # from here on, erf rounds to 1
+ERF = (
+    -1.1283792,
+    -0.6366198,
+    -0.10277128,
+    0.019117707,
+    0.00025303094,
+    -0.0017993146,
+    0.00074065593,
+    -0.00016746776,
+    2.1351505e-05,
+    -1.1930022e-06,
+)
+SIN = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
+PI_HIGH, PI_LOW = 3.1415926218032837, 3.178650954705639e-08  # the first has 25 bits
 LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # multiples of the first are exact
 ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float's low bits
 ROOT_HALF_BITS = 0x3F3504F3
@@ -97,6 +108,27 @@ def log1p(x: Val) -> Val:
 
 
 def erf(x: Val) -> Val:
-    k, square = x.code, x * x
-    ratio = x * _polynomial(square, ERF) / _polynomial(square, ERF_BELOW)
-    return _clamp(k.select(square > ERF_LIMIT**2, x, ratio), -1, 1)
+    """As 1 - erfc, so that the 1 + erf of a GELU keeps its last digits."""
+    size = x.code.min(x.code.intrinsic("fabs", x), 4)
+    return x.code.intrinsic("copysign", _half_expm1(size * _polynomial(size, ERF)) * 2, x)
+
+
+def _wave(x: Val, name: str, phase: float) -> Val:
+    """sin(x + phase * pi), reduced in float64. The C library does the arguments too large for it."""
+    k, wide = x.code, x.convert("fpext", "float64")
+    turns = k.intrinsic("rint", wide * (1 / math.pi) + phase)
+    r = k.fma(turns - phase, -PI_LOW, k.fma(turns - phase, -PI_HIGH, wide))
+    value = (r * _polynomial(r * r, SIN)).convert("fptrunc", F32)
+    is_odd = (turns * 0.5).ne(k.intrinsic("floor", turns * 0.5))
+    result, size = Var(k.select(is_odd, -value, value)), k.intrinsic("fabs", x)
+    with k.when(k.any(size > 2.0**20)):
+        result.value = k.select(size > 2.0**20, k.intrinsic(name, x), result.value)
+    return result.value
+
+
+def sin(x: Val) -> Val:
+    return x.code.select(x.eq(0), x, _wave(x, "sin", 0))
+
+
+def cos(x: Val) -> Val:
+    return _wave(x, "cos", 0.5)

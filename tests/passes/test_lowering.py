@@ -54,7 +54,7 @@ CASES = {
         ["add mul exp"],
     ),
     "no cycle through a matmul": (
-        "(%x: f32[4,4]) { %a = exp(%x) %m = matmul(%a, %a) %y = add(%a, %m) return %y }",
+        "(%x: f32[48,48]) { %a = exp(%x) %m = matmul(%a, %a) %y = add(%a, %m) return %y }",
         ["exp", "matmul add"],
     ),
     "no cycle through a reduction": (

@@ -15,7 +15,7 @@ from ..kernel import generator
 from ..schedule import Argument, Schedule, round_up
 from ..tensor import Tensor
 from . import depthwise, winograd
-from .epilogue import Region
+from .epilogue import Region, View
 from .matmul import multiply, plain_rows
 from .tile import LINE, Tiling, panels_of
 from ..window import Window
@@ -83,23 +83,22 @@ def convolve(s: Schedule, region: Region) -> None:
     if weights.shape[-2:] == (1, groups) and groups > 1 and depthwise.fits(window):
         depthwise.slide(s, region, window, x, weights[:, :, 0])
         return
-    if not s.context.options.exact:
-        weights, groups = _with_wider_groups(weights, groups, s.target.lanes)
-    columns = weights.shape[-1] // groups
+    wide, wide_groups = _with_wider_groups(weights, groups, s.target.lanes)
+    tiling = Tiling.of(window.pixels, weights.shape[-1] // groups, s.target, overlaps=True)
+    if m := winograd.best_size(s, window, wide, wide_groups):
+        winograd.convolve(s, region, _view(window, wide_groups), window, x, wide, wide_groups, m)
+        return
+    rows, panels = _rows(s, window, x, groups), panels_of(s, weights, groups, tiling)
+    method = "direct convolution" if rows["gathers"] else "matmul"
+    multiply(s, method, region, _view(window, groups), tiling, panels, rows, (window, x))
 
+
+def _view(window: Window, groups: int) -> View:
     def view(tensor: Tensor) -> Tensor | None:
-        seen = tensor.reshaped((window.pixels, groups, columns))
+        seen = tensor.reshaped((window.pixels, groups, tensor.shape[-1] // groups))
         return seen and seen.transposed((1, 0, 2))
 
-    tiling = Tiling.of(window.pixels, columns, s.target, overlaps=True)
-    if size := winograd.best_size(s, window, weights.shape[-2], groups, tiling):
-        winograd.convolve(s, region, view, window, x, weights, groups, size)
-        return
-    rows = _rows(s, window, x, groups)
-    method = "direct convolution" if rows["gathers"] else "matmul"
-    multiply(
-        s, method, region, view, tiling, panels_of(s, weights, groups, tiling), rows, (window, x)
-    )
+    return view
 
 
 def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argument]:
@@ -129,7 +128,10 @@ def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argu
 
 
 def _with_wider_groups(weights: Array, groups: int, lanes: int) -> tuple[Array, int]:
-    """Groups narrower than a vector are joined, with zeros between them, at no extra cost."""
+    """Joins groups that are narrower than a vector, with zeros between them.
+
+    A zero times an infinity is NaN, so this is only for Winograd, which spreads NaN anyway.
+    """
     *kernel, depth, filters = weights.shape
     width = filters // groups
     count = math.gcd(groups, lanes // width) if lanes % width == 0 else 1

@@ -154,8 +154,9 @@ def _tiling(s: Schedule, window: Window, m: int, columns: int) -> Tiling:
     return Tiling.of(window.batch * down * across, columns, s.target)
 
 
-def best_size(s: Schedule, window: Window, depth: int, groups: int, direct: Tiling) -> int | None:
+def best_size(s: Schedule, window: Window, weights: Array, groups: int) -> int | None:
     """The m that takes the fewest cycles, counting bytes too; None if the direct method does."""
+    depth, columns = weights.shape[2], weights.shape[3] // groups
     plain = window.kernel == (3, 3) and window.stride == window.dilation == (1, 1)
     if not plain or s.context.options.exact or depth < s.target.lanes // 2:
         return None
@@ -165,10 +166,12 @@ def best_size(s: Schedule, window: Window, depth: int, groups: int, direct: Tili
         memory = positions * depth * tiling.columns * 4 / BYTES_PER_CYCLE
         return max(compute, memory) + min(compute, memory) / 4 + overhead
 
-    costs: dict[int | None, float] = {None: cycles(direct, 9, 0)}
+    costs: dict[int | None, float] = {
+        None: cycles(Tiling.of(window.pixels, columns, s.target), 9, 0)
+    }
     for m in POINTS:
-        tiling, positions = _tiling(s, window, m, direct.columns), (m + 2) ** 2
-        vectors = ceil_div(depth + direct.columns, s.target.lanes)
+        tiling, positions = _tiling(s, window, m, columns), (m + 2) ** 2
+        vectors = ceil_div(depth + columns, s.target.lanes)
         costs[m] = cycles(tiling, positions, tiling.rows * positions * (3 + 3.5 * vectors))
     return min(costs, key=costs.__getitem__)
 
