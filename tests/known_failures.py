@@ -17,5 +17,4 @@ ONNX_REFUSED = {
 # These give other values than expected, on the backend before the colon.
 ONNX_DIFFERENT = {
     r"\w+:test_bernoulli": "it expects one particular random stream",
-    r"native:test_geglu(_approximate_none)?(_expanded)?$": "erf is 2 ulp off where it nears -1",
 }
