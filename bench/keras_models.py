@@ -1,9 +1,12 @@
 """Models whose source is TensorFlow. Each function returns a Keras model and an input for it."""
 
+import subprocess
+import sys
+
 import keras
 import numpy as np
+import onnx
 import tensorflow as tf
-import tf2onnx
 from keras import layers, ops
 
 
@@ -19,7 +22,9 @@ def convert(model, x, folder):
     holder.weights = [weight.value for weight in model.weights]
     holder.serve = tf.function(forward, signature, autograph=False)
     tf.saved_model.save(holder, str(folder / "saved_model"), holder.serve)
-    return tf2onnx.convert.from_function(holder.serve, signature, opset=17)[0], {"x": x}
+    command = "-m tf2onnx.convert --opset 17 --saved-model saved_model --output unfinished.onnx"
+    subprocess.run([sys.executable, *command.split()], cwd=folder, check=True)
+    return onnx.load(folder / "unfinished.onnx"), {"x": x}
 
 
 def _calibrated(model, brightness=1.0):

@@ -147,7 +147,7 @@ def setting(peak):
 
 def main():
     parser = models.command_line(__doc__)
-    parser.add_argument("--rounds", type=int, default=7, help="turns per engine (default: 7)")
+    parser.add_argument("--rounds", type=int, default=5, help="turns per engine (default: 5)")
     parser.add_argument("--page", type=Path, default=PAGE, help="the page to rewrite")
     arguments = parser.parse_args()
     page, results = arguments.page, []
