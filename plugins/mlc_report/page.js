@@ -33,7 +33,10 @@ const share = (seconds) => `${(total ? (100 * seconds) / total : 0).toFixed(1)}%
 
 const PALETTE = ["#3b76e8", "#ee8a2b", "#22a37f", "#c75bb4", "#d9534f", "#7b68d9"];
 const timeOf = (kind) => sum(kernels, (k) => (k.kind === kind ? k.seconds : 0));
+for (const k of kernels) k.kind = k.method.split(/,| of /)[0];
 const kinds = [...new Set(kernels.map((k) => k.kind))].sort((a, b) => timeOf(b) - timeOf(a));
+for (const k of kernels) if (kinds.indexOf(k.kind) >= PALETTE.length) k.kind = "other";
+kinds.splice(PALETTE.length, Infinity, ...(kinds.length > PALETTE.length ? ["other"] : []));
 const colour = (kind) => PALETTE[kinds.indexOf(kind)] ?? "#98a2b3";
 const swatch = (kind) => html("i", { style: `background: ${colour(kind)}` });
 const tag = (text) => html("b", { class: "tag" }, text);
@@ -57,9 +60,9 @@ function linear(top, format) {
   const ticks = Array.from({ length: Math.floor(top / step) + 1 }, (_, i) => i * step);
   return { at: (x) => x / (top || 1), ticks, format };
 }
-function logarithmic(values, format) {
+function logarithmic(values, decades, format) {
   const high = Math.log10(most(values, (x) => x)) + 0.3;
-  const low = Math.max(Math.log10(1 / most(values, (x) => 1 / x)) - 0.3, high - 6);
+  const low = Math.max(Math.log10(1 / most(values, (x) => 1 / x)) - 0.3, high - decades);
   const count = Math.floor(high) - Math.ceil(low) + 1;
   const ticks = Array.from({ length: count }, (_, i) => 10 ** (Math.ceil(low) + i));
   return { at: (x) => Math.max(Math.log10(x) - low, 0) / (high - low), ticks, format, low: 10 ** low };
@@ -67,7 +70,7 @@ function logarithmic(values, format) {
 
 function chart(id, across, up, marks) {
   const { width, height } = byId(id).getBoundingClientRect();
-  const left = 58, right = width - 18, top = 8, bottom = height - 22;
+  const left = 58, right = Math.max(width - 18, left), top = 8, bottom = Math.max(height - 22, top);
   const x = (value) => left + across.at(value) * (right - left);
   const y = (value) => bottom - up.at(value) * (bottom - top);
   const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, text);
@@ -93,10 +96,12 @@ function bars(id, across, span, value, format) {
 function roofline() {
   const working = kernels.filter((k) => k.speed && k.bytes).sort((a, b) => b.seconds - a.seconds);
   const ridge = roof.flops / roof.bytes;
-  const across = logarithmic([ridge / 8, ridge * 4, ...working.map((k) => k.flops / k.bytes)], round);
-  const up = logarithmic([roof.flops, across.low * roof.bytes, ...working.map((k) => k.speed)], (v) => round(v / 1e9));
+  const across = logarithmic([ridge / 8, ridge * 4, ...working.map((k) => k.flops / k.bytes)], 5, round);
+  const speeds = [roof.flops, roof.flops / 10, ...working.map((k) => k.speed)];
+  const up = logarithmic(speeds, 3.5, (speed) => round(speed / 1e9));
+  const foot = Math.max(across.low, up.low / roof.bytes);
   chart("roofline", across, up, ({ x, y, label, right, bottom }) => [
-    svg("path", { class: "roof", d: `M${x(across.low)},${y(across.low * roof.bytes)}L${x(ridge)},${y(roof.flops)}H${right}` }),
+    svg("path", { class: "roof", d: `M${x(foot)},${y(foot * roof.bytes)}L${x(ridge)},${y(roof.flops)}H${right}` }),
     ...working.map((k) => {
       const r = Math.max(2.5, 11 * Math.sqrt(k.seconds / working[0].seconds));
       return mark("circle", k, { cx: x(k.flops / k.bytes), cy: y(k.speed), r });

@@ -30,7 +30,6 @@ def kernels(graph: mlc.Graph, steps: Sequence[mlc.Step], times: Sequence[float])
         vars(step)
         | {
             "seconds": seconds,
-            "kind": _kind(graph, step),
             "code": numbers[step.code],
             "sources": [[name, source_ops.get(name, "")] for name in step.sources],
         }
@@ -39,30 +38,29 @@ def kernels(graph: mlc.Graph, steps: Sequence[mlc.Step], times: Sequence[float])
     return {"kernels": described, "code": list(numbers), "nodes": len(source_ops)}
 
 
-def _kind(graph: mlc.Graph, step: mlc.Step) -> str:
-    if step.method == "interpreter":
-        return "interpreter"
-    plain = {name for name, op in graph.ops.items() if mlc.ELEMENTWISE in op.traits}
-    return next((name for name in step.ops if name not in plain), "elementwise")
-
-
 def stops(remarks: Sequence[mlc.Remark], steps: Sequence[mlc.Step]) -> list[Facts]:
-    """Each tensor at which fusion stopped, the largest first, then the output stops it passed."""
-    storing = {name: index for index, step in enumerate(steps) for name in step.outputs if name}
+    """Each tensor that ends a region or is an output stop, by the bytes that storing it costs."""
     computing = {name: index for index, step in enumerate(steps) for name in step.sources}
-    forks = {r.facts["output"]: r.node for r in remarks if r.kind == "stop"}
-    found: dict[Any, Facts] = {}
+    storing = {
+        n.removesuffix(MOVED): i for i, s in reversed([*enumerate(steps)]) for n in s.outputs
+    }
+    forks = {remark.facts["output"]: remark.node for remark in remarks if remark.kind == "stop"}
+    found: dict[str, Facts] = {}
+
+    def add(tensor: str, kernel: int | None, size: int, reason: str, why: str) -> None:
+        stop = {"tensor": tensor, "kernel": kernel, "bytes": size, "fork": tensor in forks}
+        found.setdefault(tensor, stop | {"edges": []})["edges"].append([reason, why])
+
     for remark in (each for each in remarks if each.kind == "boundary"):
-        stored, size = remark.facts["tensor"], remark.facts["bytes"]
-        name = stored.removesuffix(MOVED)
-        kernel = storing.get(stored, computing.get(remark.node))
-        stop = {"tensor": name or f"inside {remark.node}", "bytes": size, "kernel": kernel}
-        stop |= {"fork": name in forks, "edges": []}
-        edge = [remark.facts["reason"], remark.message]
-        found.setdefault(name or (remark.node, size), stop)["edges"].append(edge)
-    stored_names = {name.removesuffix(MOVED) for name in storing}
+        name, kernel = remark.facts["tensor"].removesuffix(MOVED), computing.get(remark.node)
+        edge = remark.facts["bytes"], remark.facts["reason"], remark.message
+        if not name:
+            add(f"{edge[0]:,} bytes inside {remark.node}", kernel, *edge)
+        elif name in storing or kernel is None or "scan" in steps[kernel].ops:
+            add(name, storing.get(name, kernel), *edge)
+        else:
+            add(name, kernel, 0, "fused", "the backend joins its region to the next")
     for name, node in forks.items():
-        if name not in found and name not in stored_names and node in computing:
-            stop = {"tensor": name, "bytes": 0, "kernel": computing[node], "fork": True}
-            found[name] = stop | {"edges": [["fused", "all its consumers are in its kernel"]]}
+        if name not in found and name not in storing and node in computing:
+            add(name, computing[node], 0, "fused", "all its consumers are in its kernel")
     return sorted(found.values(), key=lambda stop: -stop["bytes"])
