@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnx import numpy_helper, parser
 
 import mlc
@@ -58,10 +59,9 @@ def check(model, feed, backend, **tolerances):
 
 def opt(*arguments):
     """Run `mlc opt`, and return its exit status."""
-    try:
-        return main(["opt", *map(str, arguments)]) or 0
-    except SystemExit as stop:
-        return stop.code or 0
+    with pytest.raises(SystemExit) as stop:
+        main(["opt", *map(str, arguments)])
+    return stop.value.code or 0
 
 
 def exported(model, folder, *flags):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Builder, MlcError, Value
+from mlc_ir import Builder, MlcError, Type, Value
 
 from .ops.common import scalar
 from .ops.elementwise import convert
@@ -35,6 +35,18 @@ def variadic(op: Builder, node: Source) -> None:
 
 def swish(op: Builder, node: Source) -> Value | None:
     return op.silu(*node.inputs) if node.attrs["alpha"] == 1 else None
+
+
+def clip(op: Builder, node: Source) -> None:
+    """A missing bound is the largest finite number, so an infinity does not pass."""
+    x = node.inputs[0]
+    if x.type.dtype in (np.float16, np.float32, np.float64):
+        limits = np.finfo(x.dtype)
+        node.inputs = [
+            x,
+            node.input(1) or op.const(limits.min),
+            node.input(2) or op.const(limits.max),
+        ]
 
 
 def mod(op: Builder, node: Source) -> None:
@@ -81,6 +93,13 @@ def window(op: Builder, node: Source) -> None:
     if mode not in (*choices, "NOTSET", ""):
         raise MlcError(f"there is no auto_pad {mode!r}")
     node.attrs["pads"] = choices.get(mode, pairs)
+
+
+def conv(op: Builder, node: Source) -> None:
+    window(op, node)
+    kernel, w = node.attrs.get("kernel_shape"), node.inputs[3 if node.kind == "QLinearConv" else 1]
+    if kernel and not w.type.admits(Type(None, (None, None, *kernel))):
+        raise MlcError(f"its kernel_shape {list(kernel)} is not that of its weights, {w.type}")
 
 
 def max_pool(op: Builder, node: Source) -> None:

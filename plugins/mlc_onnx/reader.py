@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, NodeProto, defs
@@ -16,14 +15,13 @@ from mlc import Context
 from mlc_ir import Builder, Graph, MlcError, Op, Type, Value
 
 from . import control
+from .functions import Key, check_depth, definition, domain_of, local_functions, with_arguments
 from .source import Source, decode, decode_foreign, find_schema, move_to_inputs, with_defaults
 from .table import BY_KIND, Form
-from .tensors import TensorReader, read_dtype, read_type, write_type
+from .tensors import TensorReader, read_dtype, read_type
 
 OLDEST_OPSET = 7  # older models go through onnx's converter
 DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "precision"}
-MAX_DEPTH = 32  # of subgraphs and function calls
-MAX_CALLED_NODES = 1_000_000  # that function calls may add, all told
 # What code raises on a model that makes no sense.
 FAULTS = (MlcError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -49,11 +47,7 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(item.domain): item.version for item in imports}
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return {domain_of(item): item.version for item in imports}
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -74,10 +68,11 @@ def _read(model: onnx.ModelProto, tensors: TensorReader, ops: Mapping[str, Op]) 
         raise MlcError(f"it uses opset {opset}; upgrade onnx and mlc, or export an older one")
     # Before IR version 4, every initializer had to be listed as an input.
     has_defaults = model.ir_version >= 4
+    functions = local_functions(model)
     model = _upgraded(model) if opset < OLDEST_OPSET else model
     shared = _Shared(
         tensors,
-        {(_domain(f.domain), f.name, f.overload): f for f in model.functions},
+        functions,
         {op.onnx: op for op in ops.values() if op.onnx},
     )
     graph = Graph(model.graph.name, ops)
@@ -114,10 +109,9 @@ class _Shared:
     """What all scopes of one model have in common."""
 
     tensors: TensorReader
-    functions: dict[tuple[str, str, str], onnx.FunctionProto]
+    functions: dict[Key, onnx.FunctionProto]
     custom: dict[str, Op]
     names: set[str] = field(default_factory=set)  # of the nodes so far
-    called_nodes: int = 0
 
 
 @dataclass
@@ -138,8 +132,7 @@ class Scope:
     captures: dict[Value, Value] = field(default_factory=dict)  # outer value -> our input
 
     def __post_init__(self) -> None:
-        if self.depth > MAX_DEPTH:
-            raise MlcError(f"subgraphs or functions are nested more than {MAX_DEPTH} deep")
+        check_depth(self.depth)
         self.op = self.graph.builder()
 
     def nested(self, **changes: Any) -> Scope:
@@ -226,9 +219,9 @@ class Scope:
         return name
 
     def _read_node(self, node: NodeProto, name: str) -> Sequence[Value]:
-        domain, kind = _domain(node.domain), node.op_type
+        domain, kind = domain_of(node), node.op_type
         inputs = [self.find(item) if item else None for item in node.input]
-        node = self._with_arguments(node)
+        node = with_arguments(node, self.arguments)
         opset = self.opsets.get(domain, 1)
         schema = find_schema(kind, opset, domain)
         form = BY_KIND.get(kind) if schema and not domain else None
@@ -250,22 +243,9 @@ class Scope:
                 return control.READERS[kind](self, source)
             if (results := _emit(self.op, form, source)) is not NotImplemented:
                 return [results] if isinstance(results, Value) else results
-        if function := _definition(node, schema, opset, inputs):
+        if function := definition(node, schema, opset, inputs):
             return self._defined_call(function, inputs, given, name, node.output)
         return self._opaque(node, inputs)
-
-    def _with_arguments(self, node: NodeProto) -> NodeProto:
-        """The node, with the attributes that it takes from its function's caller filled in."""
-        if not any(attr.ref_attr_name for attr in node.attribute):
-            return node
-        bound = NodeProto()
-        bound.CopyFrom(node)
-        del bound.attribute[:]
-        for attr in node.attribute:
-            if given := self.arguments.get(attr.ref_attr_name) if attr.ref_attr_name else attr:
-                bound.attribute.append(given)
-                bound.attribute[-1].name = attr.name
-        return bound
 
     def _call(
         self,
@@ -274,9 +254,6 @@ class Scope:
         arguments: Mapping[str, AttributeProto],
         **changes: Any,
     ) -> list[Any]:
-        self.shared.called_nodes += len(function.node)
-        if self.shared.called_nodes > MAX_CALLED_NODES:
-            raise MlcError(f"function calls expand to more than {MAX_CALLED_NODES:,} nodes")
         opsets = {**self.opsets, **_opsets(function.opset_import)}
         scope = self.nested(outer=None, opsets=opsets, arguments=arguments, **changes)
         scope.values = dict.fromkeys(function.input) | dict(
@@ -306,7 +283,7 @@ class Scope:
 
     def _opaque(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
         fields = {str(a.name): decode_foreign(a, self.shared.tensors) for a in node.attribute}
-        attrs = {"kind": str(node.op_type), "domain": str(_domain(node.domain)), "fields": fields}
+        attrs = {"kind": str(node.op_type), "domain": str(domain_of(node)), "fields": fields}
         types = [self.declared_type(output) for output in node.output]
         return self.op.emit("opaque", inputs, attrs, types)
 
@@ -324,24 +301,3 @@ def _emit(op: Builder, form: Form, node: Source) -> Any:
         if results := op.expand(target, node.inputs, attrs):
             return op.identity(*results) if results[0] is node.inputs[0] else results
     return op.emit(target, node.inputs, attrs)
-
-
-def _definition(
-    node: NodeProto, schema: Any, opset: int, inputs: Sequence[Value | None]
-) -> onnx.FunctionProto | None:
-    """The function body that ONNX defines an operator by, if it has one."""
-    plain, typed = schema.function_opset_versions, schema.context_dependent_function_opset_versions
-    if not (versions := sorted({*plain, *typed})):
-        return None
-    version = max([v for v in versions if v <= opset], default=versions[0])
-    if version not in typed:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    # A dtype is unknown only behind an opaque node, and then the model is refused anyway.
-    types = [v and Type(v.type.dtype or np.float32, v.type.shape, v.type.container) for v in inputs]
-    protos = [write_type(type).SerializeToString() if type else b"" for type in types]
-    body = schema.get_context_dependent_function_with_opset_version(
-        version, node.SerializeToString(), protos
-    )
-    if not body:
-        raise MlcError("ONNX does not define it for these inputs and attributes")
-    return onnx.FunctionProto.FromString(body)

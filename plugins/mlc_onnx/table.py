@@ -39,9 +39,9 @@ def _forms(names: str, *adapters: Any, **fields: Any) -> list[Form]:
     return [Form(kind, op, *adapters, **fields) for kind, op in named]
 
 
-WINDOW = read_as.window, write_as.window
 POOL = {"kernel_shape": "kernel"}
-CONV = {"group": "groups", "kernel_shape": ""}
+GROUPS = {"group": "groups", "kernel_shape": ""}
+CONV = read_as.conv, write_as.window, GROUPS
 STASH = {"stash_type": ""}  # narrow floats are always summed in float32
 REDUCTIONS = "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp"
 
@@ -52,12 +52,13 @@ FORMS = [
     *_forms("Equal Less Greater LessOrEqual=less_equal GreaterOrEqual=greater_equal Where"),
     *_forms("And=logical_and Or=logical_or Xor=logical_xor Not=logical_not IsNaN=is_nan IsInf"),
     *_forms("BitwiseAnd BitwiseOr BitwiseXor BitwiseNot BitCast Identity"),
-    *_forms("Relu LeakyRelu PRelu=prelu Clip Sigmoid HardSigmoid HardSwish Softplus Softsign"),
+    *_forms("Relu LeakyRelu PRelu=prelu Sigmoid HardSigmoid HardSwish Softplus Softsign"),
     *_forms("Mish Gelu Elu Selu Celu ThresholdedRelu Shrink"),
     *_forms("Sum=sum_of Mean=mean_of Max=max_of Min=min_of", read_as.variadic),
     *_forms("Max=maximum Min=minimum"),
     *_forms("Cast CastLike Cast=cast_float8", read_as.cast),
     *_forms("BitShift=shift_left BitShift=shift_right", read_as.bit_shift, write_as.shift),
+    Form("Clip", "clip", read_as.clip),
     Form("Mod", "mod", read_as.mod, write_as.mod),
     Form("Mod", "fmod", write=lambda op, node: node.attrs.update(fmod=1)),
     Form("Swish", "swish", read_as.swish, write_as.decomposed),
@@ -94,11 +95,11 @@ FORMS = [
     *_forms("ArgMax ArgMin CumSum CumProd Det Einsum MatMul=matmul"),
     Form("Gemm", "gemm", renamed={"transA": "trans_a", "transB": "trans_b"}),
     # Layers
-    *_forms("Conv DeformConv ConvInteger QLinearConv=qlinear_conv", *WINDOW, CONV),
-    Form("ConvTranspose", "conv_transpose_to", *WINDOW, CONV, settles=True),
-    Form("ConvTranspose", "conv_transpose", None, write_as.conv_transpose, CONV),
+    *_forms("Conv DeformConv ConvInteger QLinearConv=qlinear_conv", *CONV),
+    Form("ConvTranspose", "conv_transpose_to", *CONV, settles=True),
+    Form("ConvTranspose", "conv_transpose", None, write_as.conv_transpose, GROUPS),
     *_forms("MaxPool MaxPool=max_pool_with_indices", read_as.max_pool, write_as.window, POOL),
-    *_forms("AveragePool LpPool MaxUnpool Col2Im=col2im", *WINDOW, POOL),
+    *_forms("AveragePool LpPool MaxUnpool Col2Im=col2im", read_as.window, write_as.window, POOL),
     *_forms(
         "GlobalAveragePool=global_pool GlobalMaxPool=global_pool",
         read_as.global_pool,

@@ -1,4 +1,4 @@
-"""Writes a graph as standard ONNX, of the oldest opset from 21 on that can hold it."""
+"""Writes a graph as standard ONNX, of the oldest opset from 22 on that can hold it."""
 
 from __future__ import annotations
 
@@ -17,15 +17,20 @@ from .source import Source, declared_attrs, encode, find_schema, move_to_inputs
 from .table import BY_OP
 from .tensors import write_external, write_type
 
-OLDEST_OPSET = 21
+OLDEST_OPSET = 22  # older ones infer wrong sizes for pools with ceil_mode
 SMALL_BYTES = 1024  # a constant this small may hold sizes, which the checker reads
 MAX_INLINE_BYTES = 1_800_000_000  # protobuf ends at 2 GB: more weights go in a file of their own
 CHECK_FAULTS = (onnx.checker.ValidationError, shape_inference.InferenceError)
 
 
 def write_model(graph: Graph, path: Path) -> None:
-    writer = _Writer(graph.attrs.get("onnx", {}).get("opsets", {}))
+    source = graph.attrs.get("onnx", {})
+    writer = _Writer(source.get("opsets", {}))
     model = writer.checked(writer.main_graph(graph))
+    for info in model.graph.output:  # the checker wants a rank, which only the source may know
+        if info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape"):
+            shape = source.get("shapes", {}).get(info.name)
+            info.type.CopyFrom(write_type(Type(graph.outputs[info.name].type.dtype, shape)))
     is_large = sum(array.nbytes for array in writer.weights.values()) > MAX_INLINE_BYTES
     if is_large:
         model.graph.initializer.extend(write_external(writer.weights, Path(f"{path}.data")))
@@ -53,13 +58,11 @@ class _Writer:
     def main_graph(self, graph: Graph) -> onnx.GraphProto:
         self.names = {value: value.name for value in graph.inputs}
         self.taken = {*self.names.values(), *graph.outputs}
-        declared = graph.attrs.get("onnx", {}).get("shapes", {})
-        outputs = []
-        for name, value in graph.outputs.items():
-            shape = declared.get(name) if value.type.shape is None else value.type.shape
-            outputs.append(_info(name, Type(value.type.dtype, shape)))
-            if value.type.container:  # the check fills it in
-                outputs[-1].ClearField("type")
+        # The check fills in what is left open here.
+        outputs = [
+            onnx.ValueInfoProto(name=name) if value.type.container else _info(name, value.type)
+            for name, value in graph.outputs.items()
+        ]
         nodes = self._nodes(graph, list(graph.outputs))
         self.weights |= {
             v.name: graph.defaults[v.name] for v in graph.inputs if v.name in graph.defaults

@@ -80,9 +80,10 @@ def test_onnx_runner_drives_the_backend(cases):
     assert (result.testsRun, result.errors, result.failures, result.skipped) == (2, [], [], [])
 
 
-@pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)
-def test_light_models(path, backend):
+@pytest.mark.parametrize("case", load_model_tests(kind="real"), ids=lambda case: case.model_name)
+def test_light_models(case, backend):
+    path = LIGHT / f"light_{case.model_name}.onnx"
     x = np.arange(3 * 224 * 224, dtype=np.float32).reshape(1, 3, 224, 224) / (3 * 224 * 224)
     (y,) = mlc_onnx.backend.run_model(onnx.load(path), [x], backend=backend)
     expected = numpy_helper.to_array(onnx.load_tensor(path.with_name(f"{path.stem}_output_0.pb")))
-    np.testing.assert_allclose(y, expected, 2e-3, 1e-7, strict=True)
+    np.testing.assert_allclose(y, expected, case.rtol, case.atol, strict=True)

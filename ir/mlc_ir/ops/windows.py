@@ -24,10 +24,19 @@ from .shapes import Ints
 
 Pads: TypeAlias = tuple[Ints, ...]  # (before, after) for each spatial axis
 Padding: TypeAlias = Pads | str | None  # or "same_upper", "same_lower"; None is no padding
+MAX_WINDOW, MAX_AXIS = 1 << 20, 1 << 27
 
 
 def _spans(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
     return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+
+
+def _check_limits(sizes: Sequence[Any], *extents: int) -> None:
+    """Tables are made that grow with these."""
+    if max(map(abs, extents), default=0) > MAX_WINDOW:
+        raise MlcError(f"a window, a stride or a pad is over the limit of {MAX_WINDOW:,}")
+    if any(isinstance(size, int) and size > MAX_AXIS for size in sizes):
+        raise MlcError(f"an axis is longer than the limit of {MAX_AXIS:,}")
 
 
 def _output_sizes(x: Value, kernel: Ints, strides: Ints, pads: Pads, dilations: Ints) -> list[Any]:
@@ -35,6 +44,7 @@ def _output_sizes(x: Value, kernel: Ints, strides: Ints, pads: Pads, dilations: 
         raise MlcError(
             "window sizes, strides and dilations must be positive, and pads not negative"
         )
+    _check_limits(x.dims[1:-1], *_spans(kernel, dilations), *strides, *itertools.chain(*pads))
     axes = zip(x.dims[1:-1], _spans(kernel, dilations), strides, pads, strict=True)
     sizes = [(n + sum(p) - w) // s + 1 if isinstance(n, int) else None for n, w, s, p in axes]
     if any(size is not None and size < 0 for size in sizes):
@@ -184,6 +194,9 @@ def conv_transpose(
     n = len(sizes)
     strides, dilations, pads = strides or (1,) * n, dilations or (1,) * n, pads or ((0, 0),) * n
     spans = _spans(kernel, dilations)
+    _check_limits(sizes, *spans, *strides, *itertools.chain(*pads))
+    if min(*kernel, *strides, *dilations) < 1:
+        raise MlcError("window sizes, strides and dilations must be positive")
     reach = [-(-span // stride) for span, stride in zip(spans, strides, strict=True)]
     w = op.pad(w, pads=((0, 0), (0, 0), *[(0, 1)] * n))  # the last tap is now a zero
     for axis in range(n):
@@ -266,17 +279,18 @@ def average_pool(
     total = op.pool(channels_last(op, widened(op, x)), kind="sum", kernel=kernel, **window)
     # The overhang of ceil_mode never counts, even where the pads do.
     stated = window_attrs(x, kernel, strides, pads, dilations)["pads"]
-    count: Any = np.ones(())
+    count = op.const(1, total.dtype)
     for axis, size in enumerate(x.shape[2:]):
-        before, after = stated[axis]
+        (before, after), dilation = stated[axis], window["dilations"][axis]
         starts = np.arange(total.shape[axis + 1]) * window["strides"][axis] - before
-        at = starts[:, None] + np.arange(kernel[axis]) * window["dilations"][axis]
-        low, high = (-before, size + after) if count_include_pad else (0, size)
-        if count_include_pad and window["dilations"][axis] > 1 and (at >= high).any():
+        bounds = (-before, size + after) if count_include_pad else (0, size)
+        first, end = (np.clip(-((starts - bound) // dilation), 0, kernel[axis]) for bound in bounds)
+        if count_include_pad and dilation > 1 and (end < kernel[axis]).any():
             raise MlcError(
                 "ONNX and its runtimes disagree on the divisor of a dilated window that overhangs "
                 "its pads: state the padding instead of using ceil_mode"
             )
-        count = np.multiply.outer(count, ((at >= low) & (at < high)).sum(1))
-    count = count.flat[0] if count.size and (count == count.flat[0]).all() else count[..., None]
-    return channels_first(op, like(op, total / op.const(count, total.dtype), x))
+        inside = (end - first).reshape(-1, *[1] * (x.rank - 2 - axis))
+        is_even = inside.size and (inside == inside.flat[0]).all()
+        count = count * op.const(inside.flat[0] if is_even else inside, total.dtype)
+    return channels_first(op, like(op, total / count, x))
