@@ -74,6 +74,8 @@ class Builder:
             types = infer_types(op, values, attrs, self.graph.ops)
         if self.fold and (folded := self._folded(op, values, attrs, types)):
             return folded
+        if self.fold and op.name == "fused":  # regions are made afresh for each backend and size
+            return self.inline(attrs["body"], values)
         if self.fold and INLINE in op.traits and (parts := self.expand(op, values, attrs)):
             return parts
         node = Node(op, values, attrs, self.name, self.sources)

@@ -43,10 +43,24 @@ def _divides_by_number(op: Op, values: Sequence[Any]) -> bool:
     return op.name == "div" and values[1].const is not None and bool(values[1].const.all())
 
 
-def trace(pattern: Function, like: Graph) -> list[Node]:
-    """The last node of each way in which exporters spell the pattern, in the ops of `like`."""
+class Pattern:
+    def __init__(self, graph: Graph, root: Node, tolerance: float) -> None:
+        graph.set_outputs([root.output])
+        graph.prune()
+        self.root, self.tolerance = root, tolerance
+        self.ops = {node.op for node in graph}
+        # A bare parameter fits anything, so it is tried last.
+        self.terms = {
+            node: sorted(_terms(node), key=lambda v: v.producer is None and v.const is None)
+            for node in graph
+            if COMMUTATIVE in node.op.traits and len(node.operands) == len(node.inputs) == 2
+        }
+
+
+def trace(pattern: Function, like: Graph, tolerance: float) -> list[Pattern]:
+    """Each way in which exporters spell the pattern, in the ops of `like`."""
     parameters = list(inspect.signature(pattern).parameters.values())[1:]
-    roots = []
+    traced = []
     for multiplies in (False, True):
         graph = Graph(ops=like.ops)
         graph.cursor = tracer = _Tracer(graph, None, fold=False)
@@ -60,10 +74,10 @@ def trace(pattern: Function, like: Graph) -> list[Node]:
         result = pattern(tracer, **names)
         if not isinstance(result, Value) or result.producer is None:
             raise MlcError("a pattern must return the result of an op")
-        roots.append(result.producer)
+        traced.append(Pattern(graph, result.producer, tolerance))
         if not any(_divides_by_number(node.op, node.inputs) for node in graph):
             break
-    return roots
+    return traced
 
 
 class Match(NamedTuple):
@@ -79,13 +93,13 @@ class Match(NamedTuple):
 class Matcher:
     """Each method yields every way to extend a match, so that commutative ops can backtrack."""
 
-    def __init__(self, tolerance: float) -> None:
-        self.tolerance = tolerance
-        self.reason, self._progress = "", -1  # of the attempt that came furthest
+    def __init__(self, pattern: Pattern, explains: bool = False) -> None:
+        self.pattern, self.tolerance, self._explains = pattern, pattern.tolerance, explains
+        self.reason, self.progress = "", -1  # of the attempt that came furthest
 
     def fail(self, match: Match, reason: str) -> Iterator[Match]:
-        if match.steps > self._progress:
-            self.reason, self._progress = reason, match.steps
+        if match.steps > self.progress:
+            self.reason, self.progress = reason, match.steps
         return iter(())
 
     def node(self, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
@@ -102,7 +116,7 @@ class Matcher:
                 wanted = match.names[wanted.name]
             if not self._same(found, wanted):
                 return self.fail(match, f"{node.label!r} has {key}={found!r}, not {wanted!r}")
-        if COMMUTATIVE in node.op.traits and len(node.operands) == len(node.inputs) == 2:
+        if pattern in self.pattern.terms and None not in node.inputs:
             return self._commuted(pattern, node, match)
         return self._values(pattern.inputs, node.inputs, match, choices=1)
 
@@ -115,11 +129,14 @@ class Matcher:
         return found is wanted if found is None or wanted is None else bool(found == wanted)
 
     def _commuted(self, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
-        # A bare parameter fits anything, so it is tried last.
-        terms = sorted(_terms(pattern), key=lambda v: v.producer is None and v.const is None)
-        self.fail(match, f"{node.label!r} does not end a {node.op.name} of {len(terms)} values")
+        terms = self.pattern.terms[pattern]
+        if self._explains:
+            self.fail(match, f"{node.label!r} does not end a {node.op.name} of {len(terms)} values")
+        wanted = set(map(_kind, terms)) - {None}
         for found, nodes in _chains(node.output, node.op, len(terms)):
-            yield from self._values(terms, found, match.plus(*nodes), choices=len(terms))
+            # A quick look spares most of the orders, but cannot say which came closest.
+            if self._explains or wanted.issubset(map(_kind, found)):
+                yield from self._values(terms, found, match.plus(*nodes), choices=len(terms))
 
     def _values(
         self, patterns: Sequence[Any], found: Sequence[Any], match: Match, choices: int
@@ -167,6 +184,10 @@ class Matcher:
         return self.fail(match, f"a constant is {found.squeeze()!s}, not {wanted.tolist()}")
 
 
+def _kind(value: Value) -> object:
+    return value.producer.op if value.producer else None if value.const is None else "constant"
+
+
 def _is_near(found: float, wanted: float, tolerance: float) -> bool:
     return found == wanted or abs(found - wanted) <= tolerance * abs(wanted) < float("inf")
 
@@ -186,8 +207,11 @@ def _chains(value: Value, op: Op, count: int) -> Iterator[tuple[list[Value], lis
     """Each way to read a value as `op` of so many terms: the terms, and the nodes among them."""
     if count == 1:
         yield [value], []
-    elif node := value.made_by(op.name):
+    elif (node := value.producer) and node.op is op:
         first, second = node.operands
+        if count == 2:
+            yield [first, second], [node]
+            return
         for share in range(count - 1, 0, -1):
             for left, left_nodes in _chains(first, op, share):
                 for right, right_nodes in _chains(second, op, count - share):

@@ -10,7 +10,7 @@ from .builder import as_list
 from .errors import MlcError, NotStatic
 from .graph import Graph, Node, Value
 from .op import Function, Op
-from .patterns import Match, Matcher, trace
+from .patterns import Match, Matcher, Pattern, trace
 
 MAX_REWRITES_PER_NODE = 32  # on average. Rules that need more are undoing each other
 
@@ -41,23 +41,25 @@ class Rule:
     def explain(self, node: Node) -> str:
         """Why the rule does not apply where `node` is the last node; "" if it does."""
         assert node.graph is not None
-        graph, matcher = node.graph.copy(), Matcher(self._tolerance)
+        graph = node.graph.copy()
         twin = graph.nodes[node.graph.nodes.index(node)]
-        roots = self._roots(graph)
-        if all(root.op is not node.op for root in roots):
-            ends = " or ".join(dict.fromkeys(root.op.name for root in roots))
+        patterns = self._traced(graph)
+        matchers = [Matcher(each, explains=True) for each in patterns if each.root.op is node.op]
+        if not matchers:
+            ends = " or ".join(dict.fromkeys(each.root.op.name for each in patterns))
             return f"the pattern ends in {ends}, but {node.label!r} is {node.op.name}"
-        applies = any(self._apply(root, twin, matcher) is not None for root in roots)
-        return "" if applies else matcher.reason
+        if any(self._apply(matcher, twin) is not None for matcher in matchers):
+            return ""
+        return max(matchers, key=lambda matcher: matcher.progress).reason
 
-    def _roots(self, graph: Graph) -> list[Node]:
-        return [root for pattern in self._patterns for root in trace(pattern, graph)]
+    def _traced(self, graph: Graph) -> list[Pattern]:
+        return [each for f in self._patterns for each in trace(f, graph, self._tolerance)]
 
-    def _apply(self, root: Node, node: Node, matcher: Matcher) -> list[Node] | None:
+    def _apply(self, matcher: Matcher, node: Node) -> list[Node] | None:
         """Rewrite at `node`, and return the new nodes. The matcher keeps the reason for a None."""
         graph = node.graph
         assert graph is not None
-        for match in matcher.node(root, node, Match({})):
+        for match in matcher.node(matcher.pattern.root, node, Match({})):
             with graph.recording() as added:
                 try:
                     reason = self._replace(graph, node, match, added)
@@ -109,10 +111,10 @@ def apply_rules(
     graph: Graph, rules: Sequence[Rule], applied: Callable[[Rule, Node], None] | None = None
 ) -> None:
     """Apply rules until none matches, in subgraphs too. No rule is applied to its own result."""
-    table: dict[Op, list[tuple[Rule, Node]]] = {}
+    table: dict[Op, list[tuple[Rule, Matcher]]] = {}
     for each in rules:
-        for root in each._roots(graph):
-            table.setdefault(root.op, []).append((each, root))
+        for pattern in each._traced(graph):
+            table.setdefault(pattern.root.op, []).append((each, Matcher(pattern)))
     for subgraph in graph.graphs():
         budget = MAX_REWRITES_PER_NODE * (len(subgraph.nodes) + 8)
         history = []
@@ -131,13 +133,15 @@ def _rewrites(graph: Graph, table: dict[Op, list[Any]]) -> Iterator[tuple[Rule, 
     changed = True
     while changed:
         changed, pending = False, graph.nodes[::-1]
+        present = {node.op for node in pending}
         while pending:
             node = pending.pop()
-            for each, root in table.get(node.op, ()) if node.graph is graph else ():
-                if made_by.get(node) is each:
+            for each, matcher in table.get(node.op, ()) if node.graph is graph else ():
+                if made_by.get(node) is each or not matcher.pattern.ops <= present:
                     continue
-                if (added := each._apply(root, node, Matcher(each._tolerance))) is not None:
-                    made_by.update(dict.fromkeys([*added, node], each))
+                if (added := each._apply(matcher, node)) is not None:
+                    made_by.update(dict.fromkeys(added, each))
+                    present.update(new.op for new in added)
                     pending += reversed(added)
                     changed = True
                     yield each, node
