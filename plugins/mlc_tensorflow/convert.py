@@ -14,6 +14,7 @@ from mlc import Context, Graph, MlcError
 
 from .containment import summary
 from .missing_ops import BUILDERS, DOMAIN, supply_missing_ops
+from .names import Names
 
 OPSET = 18
 MARK = "mlc:"
@@ -29,6 +30,7 @@ def convert(
     for each in (main, *subgraphs):
         each.set_config(None, OPSET, [onnx.helper.make_opsetid(DOMAIN, 1)])
         _fix_node_order(each)
+    names = Names(main)
     handlers: dict[str, Any] = {op: (_leave_alone, []) for op in BUILDERS}
     with _naming_failed_nodes():
         main = tfonnx.process_graphs(
@@ -37,6 +39,7 @@ def convert(
     _tidy(main)
     # tf2onnx's optimiser is left out: it is slow, renames nodes, and mlc's passes do its work.
     graph = context.load(main.make_model(""))
+    names.restore(graph)
     supply_missing_ops(graph)
     return graph
 
