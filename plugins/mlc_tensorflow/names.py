@@ -19,7 +19,7 @@ class Names:
 
     def __init__(self, source: Any) -> None:
         nodes = source.get_nodes()
-        self.nodes = {node.name for node in nodes}
+        self.nodes = {node.name for node in nodes if "_graph_outputs_" not in node.name}
         self.tensors = {tensor for node in nodes for tensor in node.output}
         self.constants = [(node, node.attr["value"]) for node in nodes if node.is_const()]
         self.successors: dict[str, str] = {}

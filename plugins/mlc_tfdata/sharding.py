@@ -56,10 +56,10 @@ def auto_shard(
 ) -> None:
     """Keep one worker's share of a tf.data pipeline: of its files, or of its elements."""
     if not 0 <= index < num_workers < 2**63:
-        raise MlcError(f"it needs 0 <= index < num_workers, not {index} and {num_workers}")
+        raise MlcError(f"auto_shard needs 0 <= index ({index}) < num_workers ({num_workers})")
     sinks = [node for node in graph if kind(node) == "_Retval"]
     if len(sinks) != 1:
-        raise MlcError("it needs a tf.data pipeline, which ends in one _Retval node")
+        raise MlcError("auto_shard needs a tf.data pipeline, which ends in one _Retval node")
     if policy == "OFF" or (policy != "DATA" and num_workers == 1):
         return
     node = sinks[0]

@@ -93,7 +93,9 @@ def test_a_loop_may_end_before_its_sequence_or_on_data(backend):
 
 def test_captures_are_constants_and_unused_inputs_stay():
     scale, shift = tf.constant(2.0), tf.Variable(1.0)
-    function = tf.function(lambda x, unused: (x * scale, x + shift), jit_compile=True, autograph=False)
+    function = tf.function(
+        lambda x, unused: (x * scale, x + shift), jit_compile=True, autograph=False
+    )
     model = mlc.compile(function.get_concrete_function(tf.TensorSpec((2, 3)), tf.TensorSpec(())))
     results = model.run({"x": X, "unused": np.float32(0)})
     assert list(results) == ["output_0", "output_1"]

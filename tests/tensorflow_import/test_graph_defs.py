@@ -18,7 +18,7 @@ def graph_def(build, shape=(None, 3)):
 
 
 def layers(x):
-    return tf.add(tf.multiply(x, 2.0, name="doubled"), 1.0, name="y")
+    return tf.identity(tf.multiply(x, 2.0, name="doubled") + 1, name="out")
 
 
 def run_mlc(*arguments, prelude=""):
@@ -39,8 +39,8 @@ ENCODINGS = {
 def test_told_by_content(tmp_path, encoding):
     (path := tmp_path / "MODEL.ONNX").write_bytes(ENCODINGS[encoding](graph_def(layers)))
     results = mlc.compile(path).run({"x": X})
-    assert list(results) == ["y:0"]
-    np.testing.assert_array_equal(results["y:0"], X * 2 + 1)
+    assert list(results) == ["out:0"]
+    np.testing.assert_array_equal(results["out:0"], X * 2 + 1)
 
 
 @pytest.mark.parametrize("encoding", ["binary", "text"])
@@ -52,12 +52,12 @@ def test_truncated(tmp_path, encoding):
 
 
 def test_unknown_rank_comes_from_the_shapes_or_the_first_run():
-    proto = graph_def(lambda x: tf.matmul(x, x, transpose_b=True, name="y"), shape=None)
+    proto = graph_def(lambda x: tf.matmul(x, x, transpose_b=True, name="out"), shape=None)
     with pytest.raises(mlc.ShapesNeeded, match="x:0"):
         mlc.load(proto)
     for model in (mlc.compile(proto), mlc.compile(proto, input_shapes={"x": (5, 3)})):
         for x in (X, X.T):
-            np.testing.assert_array_equal(model.run({"x": x})["y:0"], x @ x.T)
+            np.testing.assert_array_equal(model.run({"x": x})["out:0"], x @ x.T)
 
 
 def test_a_graph_is_cut_at_the_given_tensors():
@@ -87,7 +87,7 @@ def test_nested_loops_convert_every_time():
         def outer(i, x):
             return i + 1, v1.while_loop(lambda j, x: j < i, lambda j, x: (j + 1, x * 2), (0, x))[1]
 
-        tf.identity(v1.while_loop(lambda i, x: i < 3, outer, (0, x))[1], name="y")
+        tf.identity(v1.while_loop(lambda i, x: i < 3, outer, (0, x))[1], name="out")
 
     v1.disable_control_flow_v2()
     try:
@@ -95,7 +95,9 @@ def test_nested_loops_convert_every_time():
     finally:
         v1.enable_control_flow_v2()
     for _ in range(5):
-        np.testing.assert_array_equal(mlc.compile(proto, outputs=["y"]).run({"x": X})["y"], X * 8)
+        np.testing.assert_array_equal(
+            mlc.compile(proto, outputs=["out"]).run({"x": X})["out"], X * 8
+        )
 
 
 def test_unsupported_ops_are_listed_with_their_nodes():
@@ -142,7 +144,7 @@ def test_the_command_is_quiet_and_its_artifact_needs_no_tensorflow(tmp_path):
     np.savez(feed, x=X)
     hidden = "sys.modules.update(tensorflow=None, tf2onnx=None, keras=None)"
     assert run_mlc("run", artifact, "--inputs", feed, "-o", out, prelude=hidden).returncode == 0
-    np.testing.assert_array_equal(np.load(out)["y:0"], X * 2 + 1)
+    np.testing.assert_array_equal(np.load(out)["out:0"], X * 2 + 1)
     refused = run_mlc("opt", model, prelude=hidden)
     assert refused.returncode == 1
     assert "pip install 'mlc[tensorflow]'" in refused.stderr

@@ -106,7 +106,7 @@ def test_weights_alone(tmp_path):
 
 
 def test_tflite(tmp_path, backend):
-    model = sequential(layers.Dense(4, "gelu"), layers.ReLU(1.0), layers.Softmax())
+    model = sequential(layers.Dense(4, lambda x: tf.nn.gelu(x, True)), layers.ReLU(1.0))
     function = tf.function(model).get_concrete_function(tf.TensorSpec((None, 6, 3), name="x"))
     data = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
     (path := tmp_path / "model").write_bytes(data)

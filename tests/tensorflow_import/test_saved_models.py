@@ -57,7 +57,7 @@ def test_version_1_with_an_initialiser_that_never_runs(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, (None, 3))
         parts = v1.fixed_size_partitioner(2)
-        w = v1.get_variable("w", initializer=weights, partitioner=parts, use_resource=False)
+        w = v1.get_variable("w", (3, 4), tf.float32, weights, partitioner=parts, use_resource=False)
         y = tf.matmul(x, w)
         session.run(v1.global_variables_initializer())
         start = tf.io.write_file(str(touched), "text")

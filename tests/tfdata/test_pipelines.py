@@ -5,11 +5,10 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from click.testing import CliRunner
 from google.protobuf import text_format
 
 import mlc
-from mlc.cli import main
+from command_line import run_mlc
 
 Dataset, GraphDef = tf.data.Dataset, tf.compat.v1.GraphDef
 FUSION = "shuffle_and_repeat_fusion"
@@ -36,10 +35,10 @@ def opt(tmp_path):
         is_text = suffix == ".pbtxt"
         text = str(graph_def).replace("\n", "\r\n").encode("utf-8-sig")
         source.write_bytes(text if is_text else graph_def.SerializeToString())
-        arguments = ["opt", str(source), "-o", str(target), *(["--passes", passes] if passes else [])]
-        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-        if result.exit_code:
-            return result.stderr
+        arguments = ["--passes", passes] if passes else []
+        result = run_mlc("opt", source, "-o", target, *arguments)
+        if result.status:
+            return result.err
         data = target.read_bytes()
         return text_format.Parse(data, GraphDef()) if is_text else GraphDef.FromString(data)
 
@@ -122,7 +121,7 @@ def test_nothing_is_lost(opt, tmp_path):
     assert opt(graph_def) == graph_def
     (source := tmp_path / "pipeline").write_bytes(graph_def.SerializeToString())
     for step in (tmp_path / "a.mlcir", tmp_path / "b.pb"):
-        assert CliRunner().invoke(main, ["opt", str(source), "-o", str(step)]).exit_code == 0
+        assert run_mlc("opt", source, "-o", step).status == 0
         source = step
     assert GraphDef.FromString(source.read_bytes()) == graph_def
 
@@ -131,6 +130,7 @@ def test_nothing_is_lost(opt, tmp_path):
 def test_fusion_keeps_attributes_and_control_edges(opt, reshuffle):
     repeated = Dataset.range(5).shuffle(5, 1, reshuffle, name="s").repeat(2, name="r")
     graph_def = serialised(Dataset.range(1).concatenate(repeated))
+    del repeated  # or both runs would share its generator
     shuffle = find(graph_def, "ShuffleDatasetV3")
     graph_def.node[0].input.append(f"^{shuffle.name}")
     result = opt(graph_def, FUSION)
