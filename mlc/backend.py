@@ -69,6 +69,8 @@ class Step:
         inner = node.attrs["body"].nodes if node.op.name == "fused" else [node]
         constants = [v for n in inner for v in n.operands if v.const is not None]
         moved = sum(v.type.nbytes for v in {*node.operands, *constants, *node.outputs})
+        if node.op.name == "gather":  # it reads no more of its table than it writes
+            moved += node.output.type.nbytes - node.operands[0].type.nbytes
         ops, names = tuple(n.op.name for n in inner), tuple(v.name for v in node.outputs)
         shape = ", ".join(str(value.type) for value in node.outputs)
         return Step(ops, node.sources, names, shape, _flops(node), moved, method, code, memory)
@@ -88,6 +90,7 @@ FLOPS: dict[str, Callable[[Node], int]] = {
     "matmul": lambda n: 2 * n.output.size * n.operands[0].shape[-1],
     "convolve": lambda n: 2 * n.output.size * math.prod(n.operands[1].shape[:-1]),
     "attention": _attention_flops,
+    **dict.fromkeys(("gather", "concat", "pad"), lambda n: 0),
     "fused": _body_flops,
     "scan": lambda n: n.operands[n.attrs["states"]].shape[0] * _body_flops(n),
 }

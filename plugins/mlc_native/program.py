@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -46,7 +47,11 @@ class Program(Executable):
 
     def __post_init__(self) -> None:
         self.memory = self.arena + self.scratch * self.threads
-        self._library = Library(self.objects)
+        # A plan may have hundreds of segments, which share what they can while they live.
+        code = tuple(self.objects.items())
+        self._library = _libraries.get(code) or _libraries.setdefault(code, Library(self.objects))
+        size = 1 << self.memory.bit_length()
+        self._blocks = _blocks.setdefault(size, _Blocks(size))
         self._run = RUN(self._library.addresses[next(reversed(self.objects))])
         self._serve = self.serve and pool.load_worker(*self.serve)
         self._idle: list[_Workspace] = []
@@ -61,8 +66,9 @@ class Program(Executable):
             space = self._idle.pop()
         except IndexError:
             space = _Workspace(self)
-        if space.workers is not pool.workers:
-            space.join(self)
+        block = self._blocks.borrow()
+        if space.block != block[0] or space.workers is not pool.workers:
+            space.attach(self, block[0])
         if times is not None:
             space.frame[Frame.TIMES] = times.ctypes.data
         for first, last in self.pauses:
@@ -72,6 +78,7 @@ class Program(Executable):
         if times is not None:
             space.frame[Frame.TIMES] = 0
         self._idle.append(space)
+        self._blocks.idle.append(block)
         return outputs
 
     def profile(self, inputs: Sequence[Array]) -> list[float]:
@@ -82,33 +89,51 @@ class Program(Executable):
         return list(np.bincount(self.step_of_row, seconds, len(self.steps)).tolist())
 
 
+class _Blocks:
+    """Working memory of one size, as (address, array). Pages that are never touched cost nothing."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.idle: list[tuple[int, Array]] = []
+
+    def borrow(self) -> tuple[int, Array]:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            memory = _allocate(self.size)
+            return memory.ctypes.data, memory
+
+
+_blocks: WeakValueDictionary[int, _Blocks] = WeakValueDictionary()
+_libraries: WeakValueDictionary[tuple[Any, ...], Library] = WeakValueDictionary()
+
+
 class _Workspace:
-    """What one call writes to, besides its outputs."""
+    """The frame and the addresses of one call."""
 
     def __init__(self, program: Program) -> None:
-        self.memory = _allocate(program.memory)
-        ports = program.input_count + len(program.outputs)
-        addresses = [array.ctypes.data for array in (self.memory, *program.constants)]
+        self.ports = program.input_count + len(program.outputs)
+        addresses = [array.ctypes.data for array in program.constants]
         addresses += program._library.addresses.values()
-        self.bases = np.array([0] * (1 + ports) + addresses, np.uint64)
+        self.bases = np.array([0] * (self.ports + 2) + addresses, np.uint64)
         self.flag = ctypes.c_int64.from_buffer(self.bases.data, 8 * ERROR_SLOT)
         self.frame = np.zeros(len(Frame), np.uint64)
-        self.address = self.frame.ctypes.data
+        self.address, self.block = self.frame.ctypes.data, 0
         self.workers: pool.Workers | None = None
         for field, value in {
             Frame.TABLE: program.table.ctypes.data,
             Frame.WORDS: program.words.ctypes.data,
             Frame.BASES: self.bases.ctypes.data,
-            Frame.PORTS: ports,
-            Frame.SCRATCH: addresses[0] + program.arena,
+            Frame.PORTS: self.ports,
             Frame.SCRATCH_SIZE: program.scratch,
             Frame.THREADS: program.threads,
         }.items():
             self.frame[field] = value
 
-    def join(self, program: Program) -> None:
-        """Use the process's pool, which is a new one after a fork."""
-        self.workers = pool.workers
+    def attach(self, program: Program, block: int) -> None:
+        """Use this working memory, and the process's pool, which is a new one after a fork."""
+        self.block, self.workers = block, pool.workers
+        self.bases[1 + self.ports], self.frame[Frame.SCRATCH] = block, block + program.arena
         self.frame[Frame.POOL] = self.workers.address
         if program._serve:
             self.workers.grow(program.threads, program._serve)

@@ -53,12 +53,13 @@ def test_kernels_stay_inside_their_buffers(name, at_end, monkeypatch):
 
     monkeypatch.setattr(mlc, "plan_buffers", plan_buffers)
     monkeypatch.setattr("mlc_native.Native.cache_key", lambda _: f"guarded {at_end}")
-    monkeypatch.setattr(program, "_allocate", lambda n: guarded_pages(n + PAGE, [*guards, n]))
     graph, feed, expected = build_case(name)
     (compiled,) = mlc.compile(graph, backend="native", threads=1).plan(feed).executables
     compiled.constants = [guarded(array, at_end) for array in compiled.constants]
     outputs = [guarded(np.zeros_like(array), at_end) for array in expected]
     ports = (*[guarded(array, at_end) for array in feed.values()], *outputs)
     space = program._Workspace(compiled)
+    memory = guarded_pages(compiled.memory + PAGE, [*guards, compiled.memory])
+    space.attach(compiled, memory.ctypes.data)
     compiled._run(space.address, id(ports), 0, len(compiled.table))
     assert_close(outputs, expected)
