@@ -34,6 +34,7 @@ TITLES = {
     "xla": "XLA",
 }
 RIVALS = ("onnxruntime", "openvino")
+TALLEST = 3  # in the plot, so that one model does not flatten the rest
 COLOURS = {
     "native": "#c2410c",
     "numpy": "#fdba74",
@@ -122,14 +123,14 @@ def plot(results, path):
     places, width = np.arange(len(results)), 0.84 / len(COLOURS)
     for index, (name, colour) in enumerate(COLOURS.items()):
         speeds = [r.speed_up(ours=name) if name in r.engines else np.nan for r in results]
-        bars = axes.bar(
-            places + (index - 2) * width, speeds, width, color=colour, label=TITLES[name]
-        )
+        heights = np.minimum(speeds, TALLEST)
+        bars = axes.bar(places + (index - 2) * width, heights, width, color=colour)
+        bars.set_label(TITLES[name])
         if name == "native":
-            axes.bar_label(bars, fmt="%.2f", fontsize=9)
+            axes.bar_label(bars, [figure(speed) for speed in speeds], fontsize=9)
     axes.axhline(1, color="black", linewidth=0.6)
     axes.set_xticks(places, [result.name for result in results], fontsize=9)
-    axes.set_ylabel("speed (1 = the faster of\nONNX Runtime and OpenVINO)")
+    axes.set_ylabel(f"speed, cut off at {TALLEST}\n(1 = the faster of ONNX Runtime and OpenVINO)")
     axes.spines[["top", "right"]].set_visible(False)
     canvas.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
     canvas.savefig(path, dpi=110)

@@ -119,6 +119,10 @@ def test_normalisations(axis):
     check(build, noise(3, 7, 9) + 5, noise(9))
 
 
+def test_an_attribute_that_is_not_finite():
+    check(lambda op, x: [op.layer_norm(x, epsilon=e) for e in (np.inf, np.nan)], noise(2, 4))
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,), (70,), (3, 5, 7)])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_regions_that_mix_dtypes(shape, dtype):
