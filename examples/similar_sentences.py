@@ -1,6 +1,6 @@
 """Compiles a pretrained sentence encoder, and ranks sentences by their likeness to the first.
 
-Needs `huggingface_hub` and `tokenizers`. The model, 90 MB, is downloaded on the first run.
+Needs `huggingface_hub` and `tokenizers` 1. The model, 90 MB, is downloaded on the first run.
 """
 
 import sys
@@ -20,10 +20,10 @@ SENTENCES = sys.argv[1:] or [
     "The cat is asleep on the sofa",
 ]
 
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokens = [tokenizer.encode(sentence).ids for sentence in SENTENCES]
-ids = np.array([[*row, *[0] * (max(map(len, tokens)) - len(row))] for row in tokens], np.int64)
-mask = (ids > 0).astype(np.int64)  # token 0 is padding
+tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+encodings = [tokenizer.encode(sentence) for sentence in SENTENCES]  # each padded to 128 tokens
+ids = np.array([encoding.ids for encoding in encodings], np.int64)
+mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
 feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 path = hf_hub_download(REPOSITORY, "onnx/model.onnx")

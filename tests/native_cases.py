@@ -151,6 +151,10 @@ def views_and_copies(op, w, x, y):
         op.reshape(op.transpose(joined, perm=(2, 0, 1)), shape=(-1, 5)),
         op.sin(x * 1e6) + op.cos(x) + op.log1p(op.abs(x)),
         op.erf(x + op.transpose(y, perm=(1, 0))),
+        op.transpose(joined, perm=(0, 2, 1)),
+        op.transpose(
+            op.broadcast(op.reshape(x, shape=(15, 1, 21)), shape=(15, 19, 21)) * 2, perm=(0, 2, 1)
+        ),
         op.broadcast(y, shape=(2, 21, 5)),
         *[op.pad(x, pads=pads, mode=m, value=2) for m in ("constant", "edge", "reflect", "wrap")],
     ]

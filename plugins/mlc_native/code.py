@@ -109,10 +109,11 @@ class Val:
         text = f"insertelement {result.type} poison, {self.type} {{}}, i32 0"
         return self.code.each(result, text, self).shuffle([0] * lanes)
 
-    def shuffle(self, order: Sequence[int]) -> Val:
+    def shuffle(self, order: Sequence[int], second: Val | None = None) -> Val:
+        """These lanes. Those of `second` are numbered after this vector's."""
         picks = f"<{len(order)} x i32> <{', '.join(f'i32 {i}' for i in order)}>"
-        text = f"shufflevector {self.type} {{}}, {self.type} poison, {picks}"
-        return self.code.each(replace(self, lanes=len(order)), text, self)
+        text = f"shufflevector {self.type} {{}}, {self.type} {{}}, {picks}"
+        return self.code.each(replace(self, lanes=len(order)), text, self, second or self)
 
     def load(self, lanes: int = 0, mask: Val | None = None, fill: Any = 0) -> Val:
         """From a pointer or a vector of them. Lanes outside the mask are not read."""

@@ -15,6 +15,7 @@ from ..formula import Formula
 from ..kernel import Kernel, generator
 from ..schedule import Argument, Schedule, ceil_div, round_up
 from ..tensor import Tensor, coalesce
+from .transpose import by_squares
 
 STRIDED = 2  # a tensor's step along the vectors is 0, 1, or this, for any other
 COPY = Formula()
@@ -137,7 +138,8 @@ def region(s: Schedule, nodes: Sequence[Node], results: Sequence[Value]) -> None
 
 
 def copy(s: Schedule, source: Tensor, to: Tensor) -> Tensor:
-    if to.size and not source.broadcast(to.shape).same_place(to):
+    source = source.broadcast(to.shape)
+    if to.size and not source.same_place(to) and not by_squares(s, source, to):
         apply(s, COPY, [source], [to])
     return to
 
