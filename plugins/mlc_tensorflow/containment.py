@@ -17,7 +17,7 @@ from mlc import MlcError, ShapesNeeded
 
 LOGGERS = ("absl", "tensorflow", "tf2onnx")
 NATIVE_NOISE = re.compile(
-    rb"[IWE]\d{4} |\d{4}-\d\d-\d\d [\d:.]+: [IWE] |WARNING: All log messages|To enable the following"
+    rb"[IWE]\d{4} |\d{4}-\d\d-\d\d [\d:.]+: [IWE] |WARNING: All log messages|To enable the"
 )
 # What Keras and AutoGraph put around a message.
 WRAPPING = re.compile(r"\x1b\[\d+m|Exception encountered when.*|in user code:| +File .*\n.*")

@@ -120,7 +120,7 @@ def _frozen(graph_def: Any, stored: Callable[[Any], Array | None]) -> Any:
             data.tensor_data[node.name] = freezing._TensorData(array, dtype, None)
         elif node.op in VARIABLES:
             raise MlcError(
-                f"the variable {node.name!r} has no stored value: give a frozen graph or a SavedModel"
+                f"the variable {node.name!r} has no stored value: freeze the graph first"
             )
     if not data.tensor_data:
         return graph_def

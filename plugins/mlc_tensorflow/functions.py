@@ -95,8 +95,9 @@ def _import(
     variables = {id(variable.handle): variable for variable in function.graph.variables}
 
     def stored(node: Any) -> Any:
-        tensor = captured.get(node.name)
-        return None if tensor is None else np.asarray(variables.get(id(tensor), tensor).numpy())
+        if node.name not in captured:
+            return None
+        return np.asarray(variables.get(id(captured[node.name]), captured[node.name]).numpy())
 
     return import_graph_def(function.graph.as_graph_def(), inputs, outputs, context, stored)
 

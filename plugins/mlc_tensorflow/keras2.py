@@ -104,7 +104,7 @@ def _layer(item: Config) -> Any:
     for key in ("activation", "recurrent_activation"):
         if config.get(key) == "hard_sigmoid":
             config[key] = hard_sigmoid_2
-    return known(**config | {"name": config.get("name", kind).replace("/", "_")})
+    return known(**config | {"name": str(config.get("name", kind)).replace("/", "_")})
 
 
 def _is_reference(item: Any) -> bool:

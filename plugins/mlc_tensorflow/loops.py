@@ -7,7 +7,7 @@ time steps, then a scan.
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,7 +98,7 @@ def _replace(loop: Node) -> bool:
     lengths = [node.operands[0].shape[0] for node in nodes if _reads_row(node, step, data)]
     is_steady = all(state.type == new.type for state, new in step.next.items())
     is_steady &= all(value.type.is_static for value in step.graph.values())
-    limit = most.array.item() if most else math.inf
+    limit = most.array.item() if most else sys.maxsize
     if step.go in data or not is_steady or min(limit, max(lengths, default=0)) < 1:
         return False
     states = [state for state in step.next if state in data]

@@ -81,6 +81,13 @@ def _checkpoint_keys(graph_def: Any) -> dict[str, tuple[str, str]]:
             parameters = [parameter.name for parameter in function.signature.input_arg]
             passed = dict(zip(parameters, call.input, strict=False))
             keys |= {passed.get(name, ""): key for name, key in _restored(function.node_def)}
+    # Of a Keras 3 variable, a copy is saved: one whose initial value is read from it.
+    nodes = {node.name: node for node in graph_def.node}
+    for node in graph_def.node:
+        if node.op == "AssignVariableOp" and node.input[0] in keys:
+            read = nodes[node_name(origin(nodes, node.input[1]))]
+            if read.op == "ReadVariableOp":
+                keys.setdefault(read.input[0], keys[node.input[0]])
     return keys
 
 

@@ -33,6 +33,14 @@ def test_files_under_any_name(tmp_path, suffix):
     assert_matches(path.rename(tmp_path / "MODEL.BIN"), model)
 
 
+def test_a_model_saved_inside_a_module(tmp_path):
+    module = tf.Module()
+    module.model = model = sequential(layers.Dense(2))
+    serve = tf.function(lambda x: model(x), [tf.TensorSpec(X.shape)], autograph=False)
+    tf.saved_model.save(module, str(tmp_path), serve)
+    assert_matches(tmp_path, model)
+
+
 def test_gelu_is_one_op():
     assert "gelu" in [node.op.name for node in mlc.load(sequential(layers.Dense(2, "gelu")))]
 
@@ -94,7 +102,7 @@ def test_lambda_layers_never_run(tmp_path, suffix):
     layer.arguments = {"path": str(touched)}
     sequential(layer).save(path := tmp_path / f"model{suffix}")
     touched.unlink()
-    with pytest.raises(mlc.MlcError, match="'custom' .* could run code"):
+    with pytest.raises(mlc.MlcError, match=r"'custom' .* could run code"):
         mlc.load(path)
     assert not touched.exists()
 
