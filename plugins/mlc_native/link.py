@@ -164,9 +164,9 @@ def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
     launches = enumerate(s.launches)
     for nodes, group in itertools.groupby(launches, lambda pair: pair[1].nodes):
         members, whole = dict(group), reduce(_joined, map(Step.of, nodes))
-        working = [i for i, each in members.items() if each.method != "copy"] or members
+        working = [i for i, each in members.items() if each.method != "copy" or not whole.flops]
         for index, launch in members.items():
-            share = rounds[index] * (index in working) / len(working)
+            share = rounds[index] / len(working) if index in working else 0
             counts = {"flops": int(whole.flops * share), "bytes": int(whole.bytes * share)}
             code, method = source(launch.functions()), launch.method
             steps.append(replace(whole, **counts, method=method, code=code, memory=alive[index]))
