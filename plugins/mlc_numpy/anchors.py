@@ -61,6 +61,8 @@ class Matmul(Anchor):
         a, b = self.node.operands
         left, right = region.part(a, whole=[-1]), region.part(b, whole=[-2])
         function = "multiply_rows" if a.rank > b.rank == 2 else "np.matmul"
+        if a.rank == b.rank == 2 and a.shape[0] == 1 < min(b.shape) and not any(region.is_cut):
+            function = "np.dot"  # which starts sooner, as matters in a recurrent step
         return f"{function}({left}, {right}, out={out})"
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,7 +20,7 @@ RECIPES = {
     "sigmoid": [
         "np.negative({0}, out={out})",
         "np.exp({out}, out={out})",
-        "np.add({out}, 1.0, out={out})",
+        "np.add({out}, ONE, out={out})",
         "np.reciprocal({out}, out={out})",
     ],
 }
@@ -102,21 +102,33 @@ class Region:
         hint = "_".join(kinds[:3]) + "_kernel"
         return self.module.define(hint, parameters, head + body, above)
 
-    def _statements(self) -> list[str]:
+    def _hold_results(self) -> None:
+        """Give each result a place. Until an output is computed, its block can hold others."""
+        born = {node.output: index for index, node in enumerate(self.nodes)}
+        dies = born | {v: index for index, node in enumerate(self.nodes) for v in node.operands}
         stored = {value: name for name, value in self.outputs.items()}
-        reads = Counter(value for node in self.nodes for value in node.operands)
-        free: dict[np.dtype[Any], list[str]] = defaultdict(list)
+        # Each place's dtype, and the last node that it can serve. A strided block would be slow.
+        places: dict[str, tuple[np.dtype[Any], float]] = {
+            name: (value.dtype, born.get(value, -1)) for value, name in stored.items()
+        }
+        if any(self.is_cut[-1:]) and math.prod(self.block[:-1]) > 1:
+            places.clear()
+        busy: dict[str, int] = {}  # until which node
+        for value, index in born.items():
+            free = (
+                name
+                for name, (dtype, last) in places.items()
+                if dtype == value.dtype and busy.get(name, 0) <= index and dies[value] <= last
+            )
+            name = stored.get(value) or next(free, f"t{len(self.scratch)}")
+            if name not in places and value not in stored:
+                self.scratch[name], places[name] = value.dtype, (value.dtype, math.inf)
+            self.held[value], busy[name] = name, len(born) if value in stored else dies[value]
+
+    def _statements(self) -> list[str]:
+        self._hold_results()
         lines, heading = [], None
         for node in self.nodes:
-            for value in node.operands:
-                reads[value] -= 1
-                if not reads[value] and self.held.get(value) in self.scratch:
-                    free[value.dtype].append(self.held[value])
-            for value in node.outputs:
-                if value not in stored and not free[value.dtype]:
-                    free[value.dtype].append(f"t{len(self.scratch)}")
-                    self.scratch[free[value.dtype][0]] = value.dtype
-                self.held[value] = stored.get(value) or free[value.dtype].pop()
             if heading != comments(node):
                 lines += (heading := comments(node))
             lines += self._compute(node, self.held[node.output])

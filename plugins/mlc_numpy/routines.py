@@ -8,6 +8,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from .runtime import Array, Block, Ints, scratch
 
+ONE = np.ones((), np.float32)  # converting 1.0 would double the time of a small addition
+
 
 def windows(
     x: Array, at: Block, kernel: Ints, strides: Ints, before: Ints, dilations: Ints

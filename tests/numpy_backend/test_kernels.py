@@ -142,6 +142,23 @@ def test_regions_that_mix_dtypes(shape, dtype):
     )
 
 
+@seeded
+@given(st.data())
+def test_results_that_share_places(data):
+    def build(op, x, row):
+        values = [x, row]
+        for name in data.draw(
+            st.lists(st.sampled_from(["sub", "mul", "sigmoid", "erf"]), min_size=4)
+        ):
+            operands = [
+                data.draw(st.sampled_from(values[-4:])) for _ in range(op.lookup(name).arity[0])
+            ]
+            values.append(op.tanh(op.emit(name, operands)[0]))
+        return [values[-1], *data.draw(st.lists(st.sampled_from(values), max_size=3))]
+
+    check(build, noise(5, 7), noise(7))
+
+
 @pytest.mark.parametrize("name", ["relu", "sigmoid", "erf", "mish", "silu", "gelu", "hard_swish"])
 def test_activations_at_the_extremes(name):
     x = np.float32([np.nan, np.inf, -np.inf, 0, 1e-30, 3e38, -3e38, 90, -90, *range(-20, 20)])
