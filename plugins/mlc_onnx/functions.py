@@ -20,7 +20,7 @@ Key = tuple[str, str, str]  # domain, name and overload
 
 
 def domain_of(item: Any) -> str:
-    return "" if item.domain == "ai.onnx" else item.domain
+    return "" if item.domain == "ai.onnx" else str(item.domain)  # damaged text comes as bytes
 
 
 def check_depth(depth: int) -> None:

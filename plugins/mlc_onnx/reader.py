@@ -75,7 +75,7 @@ def _read(model: onnx.ModelProto, tensors: TensorReader, ops: Mapping[str, Op]) 
         functions,
         {op.onnx: op for op in ops.values() if op.onnx},
     )
-    graph = Graph(model.graph.name, ops)
+    graph = Graph(str(model.graph.name), ops)
     scope = Scope(graph, shared, _opsets(model.opset_import))
     scope.declare(model.graph)
     for info in model.graph.input:
@@ -182,7 +182,7 @@ class Scope:
             return self._subgraph(proto, [control.shapeless(type) for type in types], vague=True)
 
     def _subgraph(self, proto: onnx.GraphProto, types: Sequence[Type], vague: bool) -> Scope:
-        scope = self.nested(graph=Graph(proto.name, self.graph.ops), outer=self, vague=vague)
+        scope = self.nested(graph=Graph(str(proto.name), self.graph.ops), outer=self, vague=vague)
         scope.declare(proto)
         inputs = [info for info in proto.input if info.name not in scope.values]
         if len(inputs) != len(types):
@@ -283,7 +283,7 @@ class Scope:
 
     def _opaque(self, node: NodeProto, inputs: list[Any]) -> list[Value]:
         fields = {str(a.name): decode_foreign(a, self.shared.tensors) for a in node.attribute}
-        attrs = {"kind": str(node.op_type), "domain": str(domain_of(node)), "fields": fields}
+        attrs = {"kind": str(node.op_type), "domain": domain_of(node), "fields": fields}
         types = [self.declared_type(output) for output in node.output]
         return self.op.emit("opaque", inputs, attrs, types)
 

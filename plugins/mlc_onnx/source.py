@@ -128,7 +128,7 @@ def move_to_inputs(node: Source, constant: Callable[[Any], Value]) -> None:
     """Turn the attributes that newer opsets take as inputs into constants."""
     moved = {"axes": 1} if node.kind.startswith("Reduce") else BECAME_INPUTS.get(node.kind, {})
     for name in moved.keys() & node.attrs.keys():
-        value = node.attrs.pop(name)
+        value = [node.attrs.pop(name)] if name == "k" else node.attrs.pop(name)
         dtype = np.float32 if name == "scales" else np.int64
         if isinstance(value, float):
             dtype = node.inputs[0].type.dtype or np.float32

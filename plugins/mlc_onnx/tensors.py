@@ -36,6 +36,12 @@ def read_dtype(code: int) -> np.dtype[Any] | None:
     return helper.tensor_dtype_to_np_dtype(code) if code else None
 
 
+def _read_dim(dim: Any) -> int | str | None:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:  # some exporters write -1 for any size
+        return dim.dim_value
+    return str(dim.dim_param) or None
+
+
 def read_type(proto: onnx.TypeProto) -> Type:
     kind = proto.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
@@ -47,10 +53,7 @@ def read_type(proto: onnx.TypeProto) -> Type:
     if kind not in ("tensor_type", None):
         raise MlcError(f"mlc does not support values of {kind}")
     tensor = proto.tensor_type
-    dims = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    ]
+    dims = [_read_dim(dim) for dim in tensor.shape.dim]
     return Type(read_dtype(tensor.elem_type), dims if tensor.HasField("shape") else None)
 
 

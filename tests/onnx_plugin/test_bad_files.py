@@ -136,3 +136,22 @@ def test_functions_cannot_expand_without_end(callee, message):
     functions = " ".join(body.format(i=i, next=i + 1) for i in range(30))
     with pytest.raises(mlc.MlcError, match=message):
         mlc.load(model_of(f"(float[3] x) => (float y) {{ y = local.F0(x) }} {functions}"))
+
+
+NESTINGS = {
+    "loop": "t{i} = Loop(n, go, s{i}) <body = g (int64 i{i}, bool c{i}, float[] r{i}) => "
+    "(bool go, float[] t{j}) {{ s{j} = Concat<axis = 0>(x, x) {inner} }}>",
+    "if": "t{i} = If(go) <else_branch = g () => (float[] e{i}) {{ e{i} = Neg(x) }}, "
+    "then_branch = g () => (float[] t{j}) {{ s{j} = Concat<axis = 0>(x, x) {inner} }}>",
+}
+
+
+@pytest.mark.parametrize("kind", NESTINGS)
+def test_deep_subgraphs_do_not_take_exponential_time(kind):
+    """If they did, this would not end."""
+    inner = "t22 = Abs(s22)"
+    for i in reversed(range(22)):
+        inner = NESTINGS[kind].format(i=i, j=i + 1, inner=inner)
+    model = model_of(f"(float[3] x) => (float[] t0) {{ s0 = Neg(x) {inner} }}", n=1, go=True)
+    y = mlc.compile(model, "numpy").run({"x": floats(3)})["t0"]
+    np.testing.assert_array_equal(y, np.tile(abs(floats(3)), 2))

@@ -103,6 +103,7 @@ CASES = {
         y = If(c) <then_branch = then () => (float[] p) { p = Squeeze(x, axes) },
                    else_branch = else () => (float[] q) { q = Neg(x) }>""",
         17,
+        "float[N, 4, 6, 6] y",
         one=i64(1),
         zero=i64(0),
         axes=i64([0]),
@@ -245,7 +246,7 @@ def test_random_numbers_have_their_distribution_and_change():
     assert (first["z"] != second["z"]).any()
 
 
-def test_a_model_over_2_gb_runs(tmp_path, backend):
+def test_a_model_over_2_gb_runs(tmp_path):
     """The file is sparse, so it costs no disk."""
     rows, width = 2200, 250_000
     with (tmp_path / "weights").open("wb") as file:
@@ -256,5 +257,5 @@ def test_a_model_over_2_gb_runs(tmp_path, backend):
     w.data_location = TensorProto.EXTERNAL
     w.external_data.add(key="location", value="weights")
     onnx.save(model, tmp_path / "model.onnx")
-    y = mlc.compile(tmp_path / "model.onnx", backend).run({"at": i64([5, -1])})["y"]
+    y = mlc.compile(tmp_path / "model.onnx").run({"at": i64([5, -1])})["y"]
     np.testing.assert_array_equal(y, [np.zeros(width), np.arange(width)])

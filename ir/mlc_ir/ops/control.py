@@ -20,6 +20,10 @@ from ..types import Array, Dim, Type
 opaque = Op("opaque", frozenset(), (0, math.inf), {"kind": REQUIRED, "domain": "", "fields": None})
 
 
+def _shapeless(type: Type) -> Type:
+    return Type(type.dtype, None, type.container)
+
+
 def _result_types(graph: Graph, inputs: Sequence[Value | Type]) -> list[Type]:
     return [value.type for value in specialize(graph, inputs).outputs.values()]
 
@@ -31,7 +35,7 @@ def _types_if_run(graph: Graph, inputs: Sequence[Value | Type]) -> list[Type]:
     try:
         return _result_types(graph, inputs)
     except MlcError:
-        return [Type(v.type.dtype, None, v.type.container) for v in graph.outputs.values()]
+        return [_shapeless(value.type) for value in graph.outputs.values()]
 
 
 @primitive(infer=lambda *inputs, body: _result_types(body, inputs))
@@ -41,6 +45,8 @@ def fused(*inputs: Array, body: Subgraph) -> tuple[Any, ...]:
 
 
 def _if_types(condition: Value, *inputs: Value, then: Graph, otherwise: Graph) -> list[Type]:
+    if condition.const is not None:  # a branch is about to be inlined, which types it
+        return [_shapeless(value.type) for value in then.outputs.values()]
     branches = (_types_if_run(branch, inputs) for branch in (then, otherwise))
     return [a.join(b) for a, b in zip(*branches, strict=True)]
 
@@ -57,15 +63,23 @@ def if_(
     return op.inline(then if condition.array.item() else otherwise, inputs)
 
 
+def _loop_depth(graph: Graph) -> int:
+    inner = ((node.op.name != "if") + _loop_depth(sub) for node in graph for sub in node.subgraphs)
+    return max(inner, default=0)
+
+
 def _iterated_types(
     body: Graph, head: list[Type], states: list[Type], tail: Sequence[Value | Type], skip: int
 ) -> tuple[list[Type], list[Type]]:
     """The types of the states and of the other results, widened until they hold in every step."""
+    # Each round types the inner loops again, so around deep ones there is only one round.
+    is_deep = _loop_depth(body) > 2
+    states = [_shapeless(type) for type in states] if is_deep else states
     while True:
         results = _types_if_run(body, [*head, *states, *tail])[skip:]
         joined = [a.join(b) for a, b in zip(states, results[: len(states)], strict=True)]
-        if joined == states:
-            return states, results[len(states) :]
+        if joined == states or is_deep:
+            return joined, results[len(states) :]
         states = joined
 
 
