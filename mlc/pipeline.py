@@ -37,12 +37,12 @@ class Pipeline:
         plugin = context.registry.owner("mlc_passes", each.name)
         who, is_foreign = f"pass {each.name} of plugin {plugin}", plugin not in built_in()
         context.progress(f"pass {each.name}")
-        outer, context.running, graph.cursor = context.running, each.name, None
+        outer, context.running = context.running, each.name
         start = time.perf_counter()
         with blaming(f"{who} failed", always=True) if is_foreign else nullcontext():
             if (result := each.run(graph, context)) is not None and result is not graph:
                 raise MlcError("it returned something, but a pass edits its graph in place")
-        seconds = time.perf_counter() - start
+        seconds, graph.cursor = time.perf_counter() - start, None
         if self._checker:
             self._checker.check(who, each.max_error)
         elif is_foreign:  # or else the next pass would trip, and be blamed

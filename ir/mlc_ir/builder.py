@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,9 @@ from .types import Type, broadcast_shapes
 
 # Folding may make a constant of this many elements, or one as large as its operands together.
 MAX_FOLDED_ELEMENTS = 1 << 22
+# One builder's folds together may make this many, plus some copies of the constants they read.
+FOLD_BUDGET, FOLDED_COPIES = 1 << 26, 8
+FEW_ELEMENTS = 64  # shapes and axes, which are always folded
 # What a rule or a NumPy meaning raises on operands or attributes that make no sense.
 BAD_OPERANDS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
@@ -26,6 +31,8 @@ class Builder:
         self.graph, self.before, self.fold = graph, before, fold
         self.name = ""  # for the nodes to come, like `sources`
         self.sources: tuple[str, ...] = before.sources if before else ()
+        self._budget = FOLD_BUDGET
+        self._counted: set[Value] = set()
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
@@ -78,6 +85,8 @@ class Builder:
             return self.inline(attrs["body"], values)
         if self.fold and INLINE in op.traits and (parts := self.expand(op, values, attrs)):
             return parts
+        if self.fold:  # passes edit subgraphs in place, so the result must own its own
+            attrs = {key: a.copy() if isinstance(a, Graph) else a for key, a in attrs.items()}
         node = Node(op, values, attrs, self.name, self.sources)
         return list(self.graph.insert(node, types, self.before).outputs)
 
@@ -112,12 +121,19 @@ class Builder:
             return None
         if any(t.container for t in types) or any(isinstance(a, Graph) for a in attrs.values()):
             return None
-        limit = max(MAX_FOLDED_ELEMENTS, sum(v.const.size for v in values if v))
-        if any(t.dtype is not None and t.nbytes > limit * t.dtype.itemsize for t in types):
+        read = {value for value in values if value}
+        self._budget += FOLDED_COPIES * sum(value.size for value in read - self._counted)
+        self._counted |= read
+        limit = max(MAX_FOLDED_ELEMENTS, sum(value.size for value in values if value))
+        size = sum(math.prod(t.shape) for t in types if t.is_static)  # type: ignore[arg-type,misc]
+        if size > max(min(limit, self._budget), FEW_ELEMENTS):
             return None
         arrays = evaluate(op, [v and v.const for v in values], attrs, self.graph.ops)
         check_results(arrays, types)
-        return [self.graph.constant(array) for array in arrays]
+        results = [self.graph.constant(array) for array in arrays]
+        self._budget -= sum(value.size for value in results)
+        self._counted.update(results)
+        return results
 
     def expand(
         self, op: Op, inputs: Sequence[Value | None], attrs: Mapping[str, Any]
@@ -194,7 +210,34 @@ def stand_ins(graph: Graph, values: Sequence[Value | Type | None]) -> list[Any]:
     return [like and stand_in(like) for like in values]
 
 
+_inferred: ContextVar[dict[Any, Any]] = ContextVar("inferred")
+
+
 def infer_types(
+    op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], ops: Mapping[str, Op]
+) -> list[Type]:
+    if Graph not in map(type, attrs.values()):
+        return _apply_type_rule(op, inputs, attrs, ops)
+    # A rule may type its subgraph several times, which would be exponential in the nesting.
+    # So answers are kept while the outermost rule runs, with the arguments that keep ids unique.
+    token = _inferred.set(known := _inferred.get({}))
+    try:
+        key = (op, *map(id, attrs.values()), *map(_appearance, inputs))
+        if key not in known:
+            known[key] = _apply_type_rule(op, inputs, attrs, ops), inputs, attrs
+        return list(known[key][0])
+    finally:
+        _inferred.reset(token)
+
+
+def _appearance(value: Value | None) -> Any:
+    if value is None:
+        return None
+    is_small = isinstance(value.const, np.ndarray) and value.size <= FEW_ELEMENTS
+    return value.type, value.array.tobytes() if is_small else id(value.const)
+
+
+def _apply_type_rule(
     op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], ops: Mapping[str, Op]
 ) -> list[Type]:
     if None in inputs[: op.arity[0]] and op.arity[1] < float("inf"):
@@ -227,4 +270,5 @@ def specialize(graph: Graph, inputs: Sequence[Value | Type]) -> Graph:
     outputs = result.builder(fold=True).inline(graph, bound)
     result.set_outputs(dict(zip(graph.outputs, outputs, strict=True)))
     result.prune()
+    result.cursor = None  # it holds the constants that were folded away
     return result

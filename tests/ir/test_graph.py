@@ -159,3 +159,37 @@ def test_no_walk_recurses_on_depth():
     graph.set_outputs([])
     graph.prune()
     assert not graph.nodes
+
+
+def test_a_specialised_graph_shares_no_subgraph_with_its_source():
+    branches = f"then={CHAIN}, otherwise={CHAIN}"
+    graph = from_text(f"graph(%c: bool[], %x: f32[2]) {{ %y = if(%c, %x, {branches}) return %y }}")
+    sized = specialize(graph, [value.type for value in graph.inputs])
+    assert len({*graph.graphs(), *sized.graphs()}) == 6
+
+
+def test_nested_subgraphs_are_not_typed_exponentially_often():
+    calls = []
+
+    @primitive(infer=lambda x: calls.append(x) or x.type)
+    def counted(x):
+        return x
+
+    body = "graph(%x: f32[2]) { %y = counted(%x) return %y }"
+    for _ in range(12):
+        branch = f"if(%c, %x, then={body}, otherwise={CHAIN})"
+        body = f"graph(%x: f32[2]) {{ %c = const bool[] [true] %y = {branch} return %y }}"
+    graph = from_text(body, CORE_OPS | {"counted": counted})
+    calls.clear()
+    assert [node.op for node in specialize(graph, [graph.inputs[0].type])] == [counted]
+    assert len(calls) < 200
+
+
+def test_folding_has_a_total_budget(monkeypatch):
+    monkeypatch.setattr("mlc_ir.builder.FOLD_BUDGET", 10_000)
+    adds = " ".join(f"%v{i + 1} = add(%v{i}, 1)" for i in range(50))
+    graph = specialize(
+        from_text(f"graph() {{ %v0 = broadcast(0, shape=[1000]) {adds} return %v50 }}"), []
+    )
+    assert len(graph.nodes) == 41
+    assert interpret(graph, [])[0].tolist() == [50] * 1000
