@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, cast
 
@@ -98,8 +99,9 @@ def check(path: Path, context: Context) -> dict[str, Any]:
     """The manifest, once every file is found whole and every plugin that it needs is there."""
     with _reading(path):
         manifest = _manifest(path)
-        for name in dict.fromkeys([GRAPH, WEIGHTS, *manifest["files"]]):
-            _check_file(path, name, manifest["files"][name])
+        files = {name: manifest["files"][name] for name in (GRAPH, WEIGHTS, *manifest["files"])}
+        with ThreadPoolExecutor(context.options.threads) as pool:
+            list(pool.map(_check_file, [path] * len(files), files, files.values()))
         offers = _offers(context)
         for plugin, needs in manifest["plugins"].items():
             for kind, name in ((k, n) for k, names in needs.items() for n in names):
@@ -134,10 +136,10 @@ def read(path: Path, context: Context) -> Graph:
         weights = np.fromfile(path / WEIGHTS, np.uint8)
 
         def fetch(number: int, type: Type) -> Array:
-            start, shape = manifest["offsets"][number], cast(tuple[int, ...], type.shape)
+            start, static = manifest["offsets"][number], cast(Any, type)
             if start % ALIGNMENT or not 0 <= start <= weights.size - type.nbytes:
                 raise MlcError(f"array {number} is misplaced in {WEIGHTS}")
-            return weights[start : start + type.nbytes].view(type.dtype).reshape(shape)
+            return weights[start : start + type.nbytes].view(static.dtype).reshape(static.shape)
 
         try:
             return from_text((path / GRAPH).read_text("utf-8"), context.ops, fetch)
@@ -154,7 +156,7 @@ def write(path: Path, graph: Graph, context: Context, export: Callable[[Path], N
             raise MlcError(f"{path} exists and is not an artifact, so mlc leaves it alone")
         with atomic.new_folder(target) as folder:
             export(folder / PROGRAM)
-            offsets = _write_graph(folder, Frozen.of(graph))
+            offsets = _write_graph(folder, Frozen.of(graph, context.ops))
             _write_manifest(folder, offsets, graph, context)
             _keep_strays(target, folder)
     except OSError as error:
@@ -196,7 +198,7 @@ def _write_manifest(folder: Path, offsets: list[int], graph: Graph, context: Con
 def _needed_plugins(graph: Graph, context: Context) -> dict[str, dict[str, list[str]]]:
     """Whatever is not built in, and defines one of the graph's ops or a pass that may edit it."""
     registry, skipped = context.registry, context.options.skip_passes
-    ops = {node.op.name for node in itertools.chain(*graph.graphs())} & context.ops.keys()
+    ops = {node.op.name for node in itertools.chain(*graph.graphs())}
     editing = [each for each in registry.passes if each.default and each.stage != "analyse"]
     used = {"ops": sorted(ops), "passes": [p.name for p in editing if p.name not in skipped]}
     needs: dict[str, dict[str, list[str]]] = {}

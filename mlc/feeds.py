@@ -60,6 +60,11 @@ def as_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
     return result
 
 
+def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    named = _by_name(feed, feed)
+    return {name: _array(name, data, Type()).shape for name, data in named.items()}
+
+
 def _check_shape(name: str, shape: tuple[int, ...], type: Type) -> None:
     if not type.admits(Type(None, shape)):
         raise MlcError(f"input {name!r} has shape {list(shape)}, but the model takes {type}")

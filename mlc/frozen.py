@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mlc_ir import Array, Graph, Op, from_text, to_text
+from mlc_ir import Array, Graph, MlcError, Op, from_text, to_text
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,13 @@ class Frozen:
     arrays: list[Array]  # by the numbers that the text gives them
 
     @staticmethod
-    def of(graph: Graph) -> Frozen:
+    def of(graph: Graph, ops: Mapping[str, Op]) -> Frozen:
+        """Text has only the name of an op, so it must be the one that `ops` has."""
+        for node in (node for each in graph.graphs() for node in each):
+            if ops.get(node.op.name) is not node.op:
+                raise MlcError(
+                    f"no plugin registers the op {node.op.name!r}, so it cannot be stored"
+                )
         arrays: list[Array] = []
         numbers: dict[int, int] = {}
 

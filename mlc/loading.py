@@ -17,7 +17,10 @@ from .frozen import Frozen
 
 def _copy(graph: Graph, context: Context) -> Graph:
     limits.check_structure(graph)  # first, since copying recurses into subgraphs
-    return graph.copy()
+    copy, ops = graph.copy(), {**graph.ops, **context.ops}
+    for each in copy.graphs():
+        each.ops = ops
+    return copy
 
 
 OWN_FORMATS = (

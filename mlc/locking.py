@@ -11,9 +11,9 @@ from typing import Any
 
 from .limits import out_of_memory
 
-# A child that is forked in the middle of an import would wait for that module for ever. Imports
-# come early in a compile, so a fork need not wait out a long one.
-FORK_PATIENCE = 5.0  # seconds
+# A child that is forked in the middle of an import would wait for that module for ever. But a fork
+# cannot wait without end, as the compile may need something that the forking thread holds.
+FORK_PATIENCE = 30.0  # seconds
 
 _lock, _local = threading.RLock(), threading.local()
 

@@ -18,7 +18,7 @@ from mlc_ir import Graph, MlcError, Type, specialize
 
 from . import artifact
 from .context import Context, Remark
-from .feeds import check_feed, check_shapes
+from .feeds import check_feed, check_shapes, shapes_of
 from .formats import ShapesNeeded
 from .frozen import Frozen
 from .loading import as_source
@@ -134,7 +134,7 @@ class Model:
         options, source = self._context.options, self._source
         if self._loaded:
             with compiling():
-                source = Frozen.of(self._loaded.imported)
+                source = Frozen.of(self._loaded.imported, self._context.ops)
             options = replace(options, input_shapes=self.input_shapes)
         threads = None if options.threads == usable_cores() else options.threads
         plugins = [_portable(plugin) for plugin in self._context.registry.extra]
@@ -178,7 +178,7 @@ class Model:
         return {name: given.get(name, outline.inputs[name]) for name in wanted}
 
     def _prepare(self, feed: Mapping[str, Any]) -> tuple[Plan, list[Any]]:
-        program = self._loaded or self._program({n: np.shape(data) for n, data in feed.items()})
+        program = self._loaded or self._program(shapes_of(feed))
         data = check_feed(feed, program.outline.inputs, program.outline.defaults)
         types = {
             name: declared

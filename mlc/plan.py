@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import itertools
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mlc_ir import Graph, Subgraph, Type, Value, boundary, interpret, run_node, specialize
+from mlc_ir import (
+    ELEMENTWISE,
+    VIEW,
+    Graph,
+    Subgraph,
+    Type,
+    Value,
+    boundary,
+    interpret,
+    run_node,
+    specialize,
+)
 
 from . import limits
 from .backend import Executable, Step
@@ -19,6 +32,7 @@ from .feeds import contiguous
 from .frozen import Frozen
 from .locking import compiling
 
+CORES = os.cpu_count() or 1  # the most that BLAS would take
 MAX_BODY_PLANS = 8  # a loop whose sizes keep changing is interpreted after this many
 
 
@@ -51,9 +65,15 @@ class _Interpreted(Executable):
             key: Subgraph(attr, _Body(attr, context)) if isinstance(attr, Graph) else attr
             for key, attr in self.node.attrs.items()
         }
+        self.limited: Callable[[int], AbstractContextManager[Any]] = nullcontext
+        if not self.node.op.traits & {ELEMENTWISE, VIEW} and context.options.threads < CORES:
+            from . import blas  # slow to import
+
+            self.limited = blas.limited
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        return run_node(self.node, inputs, self.attrs, self.context.ops)
+        with self.limited(self.context.options.threads):
+            return run_node(self.node, inputs, self.attrs, self.graph.ops)
 
     def profile(self, inputs: Sequence[Any]) -> list[float]:
         start = time.perf_counter()
@@ -61,7 +81,7 @@ class _Interpreted(Executable):
         return [time.perf_counter() - start]
 
     def __reduce__(self) -> Any:
-        return _Interpreted, (Frozen.of(self.graph), self.context)
+        return _Interpreted, (Frozen.of(self.graph, self.context.ops), self.context)
 
 
 @dataclass(frozen=True)
@@ -127,7 +147,11 @@ class Plan:
     def run(self, inputs: Sequence[Any], times: list[float] | None = None) -> list[Any]:
         """The outputs for C-contiguous inputs. `times` gains the seconds that each step takes."""
         try:
-            return self._whole.run(inputs) if self._whole and times is None else self._run(inputs, times)
+            return (
+                self._whole.run(inputs)
+                if self._whole and times is None
+                else self._run(inputs, times)
+            )
         except MemoryError as error:
             raise limits.out_of_memory(error) from error
 

@@ -7,7 +7,9 @@ needed, for another plan or for an artifact.
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,6 +27,7 @@ from .passes import PORTABLE
 from .plan import Plan
 from .store import Entry
 
+HEAVY = 8 << 20  # bytes of weights that are worth a garbage collection
 SMALL = 1 << 20  # bytes of graphs that are read at once, rather than keeping their file open
 
 
@@ -51,6 +54,12 @@ class Program:
         if not self._recall():
             self._import(source)
 
+    def __del__(self) -> None:
+        """Graphs are cyclic, and a quiet process may never collect them and their weights."""
+        if vars(self).pop("_is_heavy", False) and not sys.is_finalizing():
+            vars(self).clear()
+            gc.collect()
+
     @cached_property
     def imported(self) -> Graph:
         return self._thaw("imported")
@@ -67,7 +76,7 @@ class Program:
     def plan(self, types: Mapping[str, Type]) -> Plan:
         context = self._context.fork()
         if not (self._setting and self.outline.content):
-            return Plan(self.portable, self.bound(types), context)
+            return self._compile(types, context)
         backend = context.backend
         options = replace(context.options, backend=backend.name, input_shapes={}, signature=None)
         key = digest(
@@ -79,9 +88,19 @@ class Program:
         )
         plan: Plan | None = self._cache.load(self._cache.store.open(key), context)
         if plan is None:
-            plan = Plan(self.portable, self.bound(types), context)
+            plan = self._compile(types, context)
             self._cache.save(key, plan, context)
         return plan
+
+    def _compile(self, types: Mapping[str, Type], context: Context) -> Plan:
+        try:
+            return Plan(self.portable, self.bound(types), context)
+        except (MlcError, MemoryError):
+            raise
+        except Exception as error:
+            if blamed := context.registry.blame(error):
+                raise blamed from error
+            raise
 
     def _import(self, source: Any) -> None:
         context = self._context.fork()
@@ -92,15 +111,16 @@ class Program:
         context.run_stages(graph, PORTABLE)
         refuse_opaque(graph, title(source))
         content = ""
-        with contextlib.suppress(MlcError):  # a plugin's attribute may have no text form
-            frozen = Frozen.of(graph)
+        with contextlib.suppress(MlcError):  # a plugin's op or attribute may have no text form
+            frozen = Frozen.of(graph, context.ops)
             content = digest(frozen.text, frozen.arrays)
+            self._is_heavy = sum(array.nbytes for array in frozen.arrays) > HEAVY
         inputs = {value.name: value.type for value in graph.inputs}
         outputs = {name: value.type for name, value in graph.outputs.items()}
         self.outline = Outline(inputs, frozenset(graph.defaults), outputs, context.remarks, content)
         if self._path and self._key and self._key == self._key_of(self._path):  # still the same
             self._files = _checksums(context.files, self._path)
-            self._remember(self._key, self._files)
+            self._remember(self._key, self._files, replacing=True)
 
     def _key_of(self, path: Path) -> str:
         """For what a source holds and how it is imported; "" if it is not to be cached."""
@@ -119,13 +139,15 @@ class Program:
     def remember(self, path: Path) -> None:
         """Let a new artifact of this program start warm."""
         if key := self._key_of(path):
-            self._remember(key, {})
+            self._remember(key, {}, replacing=False)
 
-    def _remember(self, key: str, files: dict[Path, str]) -> None:
+    def _remember(self, key: str, files: dict[Path, str], replacing: bool) -> None:
+        """After a miss, graphs that are in the cache may be damaged, so they are replaced."""
         with contextlib.suppress(MlcError):
-            imported, portable = Frozen.of(self.imported), Frozen.of(self.portable)
+            ops = self._context.ops
+            imported, portable = Frozen.of(self.imported, ops), Frozen.of(self.portable, ops)
             name = digest(self._setting, self.outline.content, imported.text, imported.arrays)
-            if not (self._cache.store.touch(name) and key != self._key):
+            if replacing or not self._cache.store.touch(name):
                 self._cache.save(name, {"imported": imported, "portable": portable})
             self._cache.save(key, (self.outline, name, files))
 
@@ -148,6 +170,7 @@ class Program:
     def _thaw(self, which: str) -> Graph:
         self._frozen, self._entry = self._frozen or self._cache.load(self._entry), None
         if self._frozen:
+            self._is_heavy = sum(array.nbytes for array in self._frozen[which].arrays) > HEAVY
             return self._frozen[which].thaw(self._context.ops)
         path = self._path
         assert path is not None

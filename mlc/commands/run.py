@@ -76,14 +76,14 @@ def _run_many(job: Job, pairs: dict[Path, Path], out: Path, scheduler: str | Non
         work.run(runner)
     if work.failed:
         raise MlcError(str(work))
-    print(work)
+    job.note(str(work))
 
 
 def _fingerprint(job: Job, model: Model) -> str:
     """What results depend on beside their inputs. Those of anything else are made again."""
     options = replace(job.context.options, threads=0, input_shapes={})
     plugins = [Path(str(each.__file__)).read_bytes() for each in job.context.registry.extra]
-    graph = Frozen.of(model.graph(portable=True))
+    graph = Frozen.of(model.graph(), job.context.ops)
     return digest(options, plugins, graph.text, graph.arrays)
 
 

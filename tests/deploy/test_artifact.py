@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from deploying import assert_dense, check_dense, dense, python, rows
 
 import mlc
+from deploying import assert_dense, check_dense, dense, python, rows
 from mlc import artifact
 from mlc_ir import from_text
 

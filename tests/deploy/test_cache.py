@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from deploying import check_dense, dense, python, rows, run_mlc
 
 import mlc
+from deploying import check_dense, dense, python, rows, run_mlc
 from mlc.cache import Cache
 from mlc.fingerprints import digest
 from mlc_ir import from_text
@@ -89,10 +89,24 @@ def test_a_plugin_needs_a_cache_key(source, passes):
             return []
 
     ran = []
-    for Plugin.CACHE_KEY in (None, None, "1", "1", "2"):  # noqa: B020
+    for Plugin.CACHE_KEY in (None, None, "1", "1", "2"):
         mlc.compile(source, input_shapes=SHAPES, plugins=[Plugin()])
         ran.append(passes())
     assert ran == [True, True, True, False, True]
+
+
+def test_unregistered_ops_of_one_name_are_not_confused(backend):
+    def scaling(factor):
+        @mlc.composite(mlc.ELEMENTWISE)
+        def scale(op, x):
+            return x * factor
+
+        graph = mlc.Graph()
+        x = graph.add_input("x", mlc.Type(np.float32, ()))
+        graph.set_output("y", graph.builder().emit(scale, [x])[0])
+        return mlc.compile(graph, backend)
+
+    assert [scaling(factor).run({"x": 1})["y"] for factor in (2, 3)] == [2, 3]
 
 
 def test_plans_with_control_flow_are_cached(tmp_path, passes, backend):

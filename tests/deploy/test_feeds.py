@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from deploying import assert_dense, dense, rows
 
 import mlc
+from deploying import assert_dense, dense, rows
 from mlc_ir import from_text
 
 

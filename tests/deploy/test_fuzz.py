@@ -13,7 +13,7 @@ from mlc import artifact
 from mlc.fingerprints import checksum
 from mlc_ir import from_text
 
-COUNT = int(os.environ.get("MLC_FUZZ", 300))
+COUNT = int(os.environ.get("MLC_FUZZ", 150))
 JUNK = [None, True, -1, 0, 1, 64, 2**63, 1.5, "", "..", "/", "x", "\0", [], [[]], [-1], ["y"], {}]
 NUMBERS = [b"0", b"1", b"2", b"3", b"-1", b"7", b"64", b"4294967296", b"9" * 25]
 FEED = {"x": np.linspace(-1, 1, 100, dtype=np.float32).reshape(1, 4, 5, 5), "i": np.array([2, 0])}

@@ -2,9 +2,9 @@ import sys
 
 import numpy as np
 import pytest
-from deploying import python
 
 import mlc
+from deploying import python
 from mlc import limits
 from mlc_ir import from_text
 

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+
 from deploying import MLC, assert_dense, dense, rows, run_mlc
 
 
@@ -17,7 +18,9 @@ def write_inputs(folder, count):
 
 def check_results(folder, count, seed=0):
     for index in range(count):
-        assert_dense(np.load(folder / f"{index:03}.npz")["y"], rows(1 + index % 2, seed=index), seed)
+        assert_dense(
+            np.load(folder / f"{index:03}.npz")["y"], rows(1 + index % 2, seed=index), seed
+        )
 
 
 def start_until_some_results(command, out):
@@ -70,8 +73,8 @@ def test_a_pattern_keeps_folders_apart_and_skips_its_own_results(tmp_path, sourc
     for name in "ab":
         write_inputs(tmp_path / name, 2)
     command = ["run", source, "--inputs", tmp_path / "**/0*.npz", "-o"]
-    assert run_mlc(capsys, *command, tmp_path / "out")[1] == "4 of 4 files done\n"
-    assert "4 of 4 files done, 4 of them earlier" in run_mlc(capsys, *command, tmp_path / "out")[1]
+    assert run_mlc(capsys, *command, tmp_path / "out")[2].endswith("4 of 4 files done\n")
+    assert "4 of 4 files done, 4 of them earlier" in run_mlc(capsys, *command, tmp_path / "out")[2]
     check_results(tmp_path / "out" / "b", 2)
     assert "would overwrite" in run_mlc(capsys, *command, tmp_path)[2]
 
@@ -85,7 +88,7 @@ def test_results_of_another_model_or_input_are_made_again(tmp_path, source, caps
     check_results(out, 3, seed=3)
     np.savez(inputs / "002.npz", x=rows(5))
     (out / "001.npz").write_bytes(b"")
-    assert "1 of them earlier" in run_mlc(capsys, *command)[1]
+    assert "1 of them earlier" in run_mlc(capsys, *command)[2]
     assert_dense(np.load(out / "002.npz")["y"], rows(5), seed=3)
 
 
@@ -95,7 +98,7 @@ def test_it_resumes_after_a_kill(tmp_path, source, capsys):
     with start_until_some_results(command, out) as job:
         job.kill()
     done = len(list(out.glob("*.npz")))
-    assert run_mlc(capsys, *command)[1] == f"400 of 400 files done, {done} of them earlier\n"
+    assert f"400 of 400 files done, {done} of them earlier" in run_mlc(capsys, *command)[2]
     check_results(out, 400)
     assert len(list(out.iterdir())) == 400
 

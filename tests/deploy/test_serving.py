@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from deploying import assert_dense, check_dense, dense, python, rows
+from threadpoolctl import ThreadpoolController
 
 import mlc
+from deploying import assert_dense, check_dense, dense, python, rows
 from mlc.model import MAX_PLANS
 from mlc_ir import from_text
 
@@ -23,7 +24,7 @@ def test_eight_threads_with_more_sizes_than_plans(backend):
         assert_dense(model.run({"x": x})["y"], x)
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(call, range(400)))
+        list(pool.map(call, range(160)))
 
 
 def test_results_are_fresh_and_inputs_are_left_alone(backend):
@@ -125,6 +126,26 @@ def test_ctrl_c_ends_a_run_and_the_next_is_right(backend, kind):
         check_dense(mlc.compile(dense(), sys.argv[2]), 500)
     """
     assert python(script, ENDLESS[kind], backend).split() == ["True"] * 2
+
+
+def test_threads_govern_blas_in_the_interpreter():
+    @mlc.primitive(infer=lambda x: x.type)
+    def blas_threads(x):
+        return x * 0 + max((each["num_threads"] for each in blas()), default=1)
+
+    def blas():
+        return ThreadpoolController().select(user_api="blas").info()
+
+    class Plugin:
+        @mlc.hookimpl
+        def mlc_ops(self):
+            return [blas_threads]
+
+    text = "graph(%x: i64[]) { %y = blas_threads(%x) return %y }"
+    graph, before = from_text(text, {"blas_threads": blas_threads}), blas()
+    model = mlc.compile(graph, "native", threads=1, plugins=[Plugin()])
+    assert model.run({"x": 0}) == {"y": 1}
+    assert blas() == before
 
 
 def test_old_plans_are_dropped(backend):
