@@ -31,7 +31,8 @@ class Recording:
     def __getitem__(self, name: str) -> Array:
         numbers, index = self._find(name)
         if index >= len(numbers):
-            raise NoExecution(f"there is no {name!r}: the tensor has {len(numbers)} executions")
+            count = "1 execution" if len(numbers) == 1 else f"{len(numbers)} executions"
+            raise NoExecution(f"there is no {name!r}: the tensor has {count}")
         return self._read(numbers[index])
 
     def executions(self, name: str | tuple[str, str]) -> list[Array]:

@@ -135,4 +135,6 @@ def _slots(nodes: list[Node]) -> dict[str, str]:
     givers = [node for node in nodes if any(value.name for value in node.outputs)]
     if len(givers) != 1 or not (name := givers[0].name or next(iter(givers[0].sources), "")):
         return {}
-    return {f"{name}:{slot}": value.name for slot, value in enumerate(givers[0].outputs)}
+    # A call leaves out the results that the model omits, so its later ones may have moved.
+    outputs = givers[0].outputs[: 1 if givers[0].op.name == "call" else None]
+    return {f"{name}:{slot}": value.name for slot, value in enumerate(outputs)}
