@@ -8,6 +8,7 @@ from .runtime import Ints
 
 # Elements. Smaller blocks would fit L2 better, but threads would then queue for the GIL.
 BLOCK = 1 << 17
+ANCHORED_BLOCK = 1 << 18  # an anchor's routine runs more Python for each block
 MIN_ROWS = 384  # BLAS repacks the right operand for every block of rows
 MAX_COLUMNS = 2048
 # Work is counted in additions of one element. This much, about 0.3 ms, repays waking a thread.
@@ -33,13 +34,13 @@ def elements(shape: Ints, threads: int) -> Ints:
 
 def rows(shape: Ints, threads: int, reads: float = 1) -> Ints:
     """Blocks that keep the last axis whole. Each element `reads` that many of the input."""
-    return (*_cut(shape[:-1], math.prod(shape) * reads / BLOCK, threads), shape[-1])
+    return (*_cut(shape[:-1], math.prod(shape) * reads / ANCHORED_BLOCK, threads), shape[-1])
 
 
 def product(shape: Ints, threads: int, copied: int = 0) -> Ints:
     """Blocks of a matrix product. For each row, `copied` elements are first put together."""
     height, width = math.prod(shape[:-1]), shape[-1]
-    down, across = height / max(MIN_ROWS, BLOCK // max(width, copied)), width / MAX_COLUMNS
+    down, across = height / max(MIN_ROWS, ANCHORED_BLOCK // max(width, copied)), width / MAX_COLUMNS
     if width > height and down < threads:  # each thread repacks only its share of the weights
         return _cut(shape[:-1], 1, 1) + _cut(shape[-1:], across, threads)
     return _cut(shape[:-1], down, threads) + _cut(shape[-1:], across, 1)

@@ -19,7 +19,13 @@ def block_sizes(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLC_CACHE_MB", "0")  # a cached plan would have the other sizes
         if request.param == "cut":
-            sizes = {"BLOCK": 24, "MIN_ROWS": 4, "MAX_COLUMNS": 5, "WORK_PER_THREAD": 10}
+            sizes = {
+                "BLOCK": 24,
+                "ANCHORED_BLOCK": 24,
+                "MIN_ROWS": 4,
+                "MAX_COLUMNS": 5,
+                "WORK_PER_THREAD": 10,
+            }
             for name, size in sizes.items():
                 patch.setattr(blocks, name, size)
             patch.setattr("mlc_numpy.regions.MAX_REPEATED", 48)
