@@ -114,6 +114,9 @@ def _compare(job: mlc.Job, feed: Feed, reference: str, tolerance: float | None) 
         print(f"no kernel diverges from {reference}: the largest error is {largest:.1e}")
         return ""
     print(f"kernel {first.kernel} is the first that diverges, in the tensor {first.tensor!r}")
+    sound = max((each.kernel for each in found if each.kernel < first.kernel), default=-1)
+    if first.kernel > sound + 1:
+        print(f"  (or one from {sound + 1} on, since those store no tensor of the source model)")
     print(f"  error:  {first.error:.2g} of the largest element")
     print(f"  method: {first.step.method}")
     print(f"  nodes:  {', '.join(map(shown, first.step.sources))}")

@@ -70,7 +70,7 @@ def first_nan(source: Any, feed: Mapping[str, Any], **options: Any) -> Finding |
     def place(graph: Graph, tap: Tap) -> None:
         for scope, _ in scopes(graph):
             scope.prune()
-            for _, nodes, later in source_nodes(scope):
+            for nodes, later in source_nodes(scope):
                 reads, writes = _ends(nodes)
                 if any(v.type.dtype is None or v.dtype.kind not in "biu" for v in writes):
                     sink = functools.partial(check, nodes[-1], _names(reads), _names(writes))

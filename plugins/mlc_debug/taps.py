@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -50,18 +50,11 @@ def compile_with(source: Any, options: Any, passes: list[mlc.Pass], ops: Any = (
     return mlc.compile(source, **options | {"plugins": [*options.get("plugins", ()), plugin]})
 
 
-class SourceNode(NamedTuple):
-    """The nodes that an importer made of one node of the user's model."""
-
-    graph: Graph
-    nodes: list[Node]
-    next: Node | None
-
-
-def source_nodes(graph: Graph) -> Iterator[SourceNode]:
+def source_nodes(graph: Graph) -> Iterator[tuple[list[Node], Node | None]]:
+    """The nodes that an importer made of each of the model's own, and the node after them."""
     runs = [list(run) for _, run in itertools.groupby(graph, lambda n: n.name or n.sources or n)]
     for nodes, later in itertools.zip_longest(runs, runs[1:]):
-        yield SourceNode(graph, nodes, later[0] if later else None)
+        yield nodes, later[0] if later else None
 
 
 def scopes(graph: Graph) -> Iterator[tuple[Graph, set[str]]]:

@@ -6,7 +6,7 @@ import fnmatch
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -71,14 +71,9 @@ def watch(
             for value, before in tensors.places[key[0]]:
                 tap(value.graph, before, [value], functools.partial(record, *key))
 
-    store: Callable[[Array], int]
-    with (
-        nullcontext(keep) if dump is None else dumps.writing(Path(dump), aliases, numbers) as store
-    ):
+    with dumps.writing(Path(dump), aliases, numbers) if dump else nullcontext(keep) as store:
         run_tapped(source, feed, place, options)
-    return (
-        Recording(aliases, numbers, arrays.__getitem__) if dump is None else dumps.read_dump(dump)
-    )
+    return dumps.read_dump(dump) if dump else Recording(aliases, numbers, arrays.__getitem__)
 
 
 def evaluate(source: Any, feed: Mapping[str, Any], expression: str, **options: Any) -> Any:
@@ -98,7 +93,7 @@ class Tensors:
         for scope, outer in scopes(graph):
             given = [v for v in scope.values() if not v.producer and v.name not in outer]
             self._add(given, next(iter(scope), None))
-            for _, nodes, later in source_nodes(scope):
+            for nodes, later in source_nodes(scope):
                 self._add([value for node in nodes for value in node.outputs], later)
                 slots |= _slots(nodes)
         own = {name: name for name in self.places} | {n: v.name for n, v in graph.outputs.items()}

@@ -34,8 +34,9 @@ def profile(job: mlc.Job, top: int) -> None:
 def report(job: mlc.Job, out: Path | None) -> None:
     """Write a page on the kernels: their time, memory and code, and where fusion stopped."""
     out = out or Path(f"{job.source.resolve().stem}.html")
-    if out.exists() and job.source.exists() and out.samefile(job.source):
-        raise mlc.MlcError(f"the report would overwrite {job.source}: give -o another name")
+    is_page = out.suffix.lower() in (".html", ".htm") and out.resolve() != job.source.resolve()
+    if out.is_file() and out.stat().st_size and not is_page:
+        raise mlc.MlcError(f"the report would overwrite {out}: give -o another name")
     model, threads = job.compile(), job.context.options.threads
     feed = job.feed(model)
     plan = job.plan(model, feed)

@@ -90,9 +90,10 @@ def test_stops_are_ranked_by_cost(tmp_path, backend):
     assert reason == "reduction" and "largest" in why and stops["fork"]["fork"]
 
 
-def test_the_model_is_not_overwritten(tmp_path):
+def test_what_is_no_page_is_not_overwritten(tmp_path):
     model = saved(tmp_path, chain(["y"]), PAIR)
     assert run_mlc("report", *model, "-o", model[0]).status == 1
+    assert run_mlc("report", *model, "-o", model[2]).status == 1
     assert list(mlc.load(model[0]).outputs) == ["y"]
 
 
