@@ -34,6 +34,7 @@ class Region:
     last: Node  # where it will run
     anchored: bool = False
     open: bool = True
+    sealed: bool = False  # read by a node with an effect, which later work must not overtake
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,13 +70,14 @@ def _find_regions(graph: Graph, context: Context) -> dict[Node, Region]:
             region_of[node] = region
         for other in feeding:
             other.open &= other is region
+            other.sealed |= not node.is_pure
     return region_of
 
 
 def _join(node: Node, feeding: list[Region], region_of: dict[Node, Region]) -> Region:
     fitting = [r for r in feeding if r.shape == node.output.shape and len(r.nodes) < MAX_NODES]
     inside = all(v.producer is None or v.producer in region_of for v in node.operands)
-    if inside and len(feeding) == 1 and fitting and not fitting[0].open:
+    if inside and len(feeding) == 1 and fitting and not (fitting[0].open or fitting[0].sealed):
         # It reads nothing else that is computed, so it can run early, with the closed region.
         fitting[0].nodes.append(node)
         return fitting[0]
