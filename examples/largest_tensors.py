@@ -7,16 +7,16 @@ import mlc
 
 @mlc.graph_pass("fuse", after=["fuse"])
 def tensor_sizes(graph, context):
-    """After fusion, sizes are known and only the tensors that are really stored remain."""
+    """After fusion, sizes are known and the tensors inside regions are gone."""
     for node in graph:
         for value in node.outputs:
-            context.remark("size", node, f"stores {value.type}", bytes=value.type.nbytes)
+            context.remark("size", node, f"makes {value.type}", bytes=value.type.nbytes)
 
 
 @mlc.command()
 @click.option("--top", default=5, help="How many to list.")
 def largest(job, top):
-    """List the largest tensors that a run stores."""
+    """List the largest tensors that fusion leaves."""
     model = job.compile()
     plan = job.plan(model, job.feed(model))
     sizes = [remark for remark in plan.remarks if remark.kind == "size"]

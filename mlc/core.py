@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,9 +54,6 @@ def mlc_exporters() -> list[Exporter]:
 
 @hookimpl
 def mlc_commands() -> list[click.Command]:
-    """Each is in the module of its own name."""
-    from . import commands
+    from .commands import bench, cache, compile, opt, plugins, run
 
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    modules = {name: importlib.import_module(f"mlc.commands.{name}") for name in names}
-    return [getattr(module, name) for name, module in modules.items() if hasattr(module, name)]
+    return [compile.compile, run.run, opt.opt, bench.bench, cache.cache, plugins.plugins]

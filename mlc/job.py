@@ -68,11 +68,11 @@ class Job:
 
     def shapes(self, model: Model | Graph) -> dict[str, Any]:
         """Each input's sizes, from --inputs, --shape or the model. An unknown batch is 1."""
-        if self.given_feed is not None and isinstance(model, Model):
-            return {name: array.shape for name, array in self.given_feed.items()}
+        fed = {name: array.shape for name, array in (self.given_feed or {}).items()}
+        if fed and isinstance(model, Model):  # whose import may be waiting for these
+            return fed
         types = _input_types(model)
         asked = model.input_shapes if isinstance(model, Model) else self.options.get("input_shapes")
-        fed = {name: array.shape for name, array in (self.given_feed or {}).items()}
         given = check_shapes(fed or asked or {}, types)
         guessed = {n: t for n, t in types.items() if n not in given and n not in model.defaults}
         sized = given | {name: _batch_of_one(type) for name, type in guessed.items()}

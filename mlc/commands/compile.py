@@ -38,6 +38,8 @@ def compile(job: Job, out: Path | None, verify: bool) -> None:
         plan = None if shapes is None else model.plan(feed, shapes=shapes)
         remarks = model.remarks + (plan.remarks if plan else [])
         rows = _summary(model, plan, remarks) | _rewrites(job.context, remarks)
+        if "output_stops" in job.context.options.skip_passes:
+            del rows["output stops"]
         if verify:
             rows["verified"] = check_model(model, feed or {}, job.context)
         job.context.progress(f"writing {out}")

@@ -51,7 +51,7 @@ def test_the_rewrite_shows_in_the_artifact(gelu, tmp_path):
     assert "1.702" in (tmp_path / "a.mlc/model.py").read_text()
 
 
-def test_the_analysis_reports_only_what_is_stored(gelu):
+def test_the_analysis_reports_what_fusion_leaves(gelu):
     result = run_mlc("largest", gelu, "--plugin", EXAMPLES / "largest_tensors.py")
     assert len(result.out.splitlines()) == 1
     assert "32 bytes" in result.out
