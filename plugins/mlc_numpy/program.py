@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any
 
 import mlc
+from mlc import blas
 from mlc_ir import Array
 
-from . import blas, routines, runtime
+from . import routines, runtime
 from .functions import define_forward
 from .module import Module
 
