@@ -146,7 +146,7 @@ def _read(function: FunctionType) -> tuple[str, dict[str, Any]]:
 
 
 class _Plain(ast.NodeTransformer):
-    """Drops annotations and mlc's error class, and refuses statements that reach outside the function."""
+    """Drops annotations and MlcError, and refuses statements that reach outside."""
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
