@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import onnx
+import tf2onnx.graph
 from tf2onnx import tf_loader, tfonnx, utils
 
 from mlc import Context, Graph, MlcError
@@ -29,7 +30,7 @@ def convert(
     main, subgraphs = parse()
     for each in (main, *subgraphs):
         each.set_config(None, OPSET, [onnx.helper.make_opsetid(DOMAIN, 1)])
-        _fix_node_order(each)
+        each.__class__ = _OrderlyGraph
     names = Names(main)
     handlers: dict[str, Any] = {op: (_leave_alone, []) for op in BUILDERS}
     with _naming_failed_nodes():
@@ -44,12 +45,12 @@ def convert(
     return graph
 
 
-def _fix_node_order(graph: Any) -> None:
+class _OrderlyGraph(tf2onnx.graph.Graph):
     """tf2onnx visits nodes in the order of a set, but must rewrite an inner loop first."""
-    extract = graph.extract_sub_graph_nodes
-    graph.extract_sub_graph_nodes = lambda *args, **kwargs: sorted(
-        extract(*args, **kwargs), key=lambda node: (-node.name.count("/"), node.name)
-    )
+
+    def extract_sub_graph_nodes(self, *args: Any, **kwargs: Any) -> list[Any]:
+        nodes = super().extract_sub_graph_nodes(*args, **kwargs)
+        return sorted(nodes, key=lambda node: (-node.name.count("/"), node.name))
 
 
 def _leave_alone(graph: Any, node: Any, *_: Any) -> None:

@@ -21,6 +21,7 @@ PIPELINE_END = re.compile(rb"\x12\x07_Retval|op\s*:\s*[\"']_Retval|_\0R\0e\0t\0v
 HDF5, ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 KERAS_PARTS = ("config.json", "model.weights.h5")
+KERAS_WEIGHTS = re.compile(rb"PK\x03\x04.{26}model\.weights\.h5", re.DOTALL)  # as a zip entry
 
 
 def head(source: Any) -> bytes:
@@ -31,7 +32,7 @@ def head(source: Any) -> bytes:
 
 
 def as_text(data: bytes) -> str:
-    return data.decode(json.detect_encoding(data), "replace")
+    return data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
 
 
 def _holds(path: Path, pattern: re.Pattern[bytes]) -> bool:
@@ -64,7 +65,7 @@ def is_keras_file(source: Any) -> bool:
         return all((source / name).is_file() for name in KERAS_PARTS)
     start = head(source)
     if start.startswith(ZIP):
-        return start[30:].startswith((b"metadata.json", *map(str.encode, KERAS_PARTS)))
+        return _holds(source, KERAS_WEIGHTS)
     return start.startswith(HDF5)
 
 

@@ -19,7 +19,15 @@ from mlc_ir import Array
 
 from . import detect
 from .convert import convert
-from .screen import VARIABLES, all_nodes, check_list_writes, node_name, screened, tensor_name
+from .screen import (
+    VARIABLES,
+    all_nodes,
+    check_list_writes,
+    drop_writes,
+    node_name,
+    screened,
+    tensor_name,
+)
 
 
 def read_proto(path: Path, message: Any) -> Any:
@@ -54,6 +62,7 @@ def import_graph_def(
     graph_def = screened(graph_def, feeds + fetches)
     context.progress("freezing the graph")
     graph_def = _optimised(_unlowered(graph_def), feeds + fetches, ["function"])
+    drop_writes(graph_def, fetches)
     graph_def = _frozen(graph_def, stored)
     graph_def = _optimised(graph_def, feeds + fetches, ["constfold", "function", "dependency"])
     check_list_writes(graph_def)

@@ -76,7 +76,9 @@ def _refuse_code(item: Any) -> None:
     if isinstance(item, dict) and "class_name" in item:
         kind, module, config = item["class_name"], item.get("module") or "", item.get("config")
         # Keras imports modules of its own family, and looks others up among registered objects.
-        is_foreign = module.startswith(("keras", "tf_keras")) and not SAFE_MODULES.match(module)
+        is_keras, is_path = module.startswith(("keras", "tf_keras")), "." in kind
+        is_path |= kind == "function" and "." in str(config)
+        is_foreign = is_keras and (is_path or not SAFE_MODULES.match(module))
         if UNSAFE_CLASSES.search(kind) or is_foreign:
             name = config.get("name", kind) if isinstance(config, dict) else config
             raise MlcError(

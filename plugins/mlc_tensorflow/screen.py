@@ -24,9 +24,7 @@ HARMLESS_STATE = re.compile(
 UNMARKED_EFFECTS = re.compile(
     r"PyFunc|File|^Debug|ImmutableConst|Abort|Reader|Dataset|VocabRemapping|codeProto|^_|^Xla"
 )
-WRITES = re.compile(
-    r"Assign|^(Resource)?(Scatter(Nd)?|(Sparse)?Apply)[A-Z](?!.*Aliasing)|CountUpTo"
-)
+WRITES = re.compile(r"Assign|^Resource(Scatter|Apply)|^(Apply|Scatter(Nd)?(Add|Sub|Update))")
 # Messages and assertions do not bear on the results.
 DROPPED = {"Assert": "NoOp", "PrintV2": "NoOp", "Print": "Identity"}
 
@@ -46,7 +44,10 @@ def all_nodes(graph_def: Any) -> Iterator[Any]:
 
 
 def ancestors(
-    nodes: Mapping[str, Any], tensors: Iterable[str], stop: Container[str] = ()
+    nodes: Mapping[str, Any],
+    tensors: Iterable[str],
+    stop: Container[str] = (),
+    controls: bool = True,
 ) -> set[str]:
     """The names of the nodes that these tensors need, if those in `stop` are fed."""
     needed, pending = set(), [node_name(tensor) for tensor in tensors]
@@ -55,7 +56,8 @@ def ancestors(
             raise MlcError(f"it has no node named {name!r}")
         if name not in needed:
             needed.add(name)
-            pending += () if name in stop else map(node_name, nodes[name].input)
+            edges = () if name in stop else nodes[name].input
+            pending += [node_name(edge) for edge in edges if controls or edge[0] != "^"]
     return needed
 
 
@@ -64,16 +66,12 @@ def screened(graph_def: Any, tensors: Iterable[str]) -> Any:
     for node in all_nodes(graph_def):
         node.ClearField("device")
         node.attr.pop("_class", None)
-        _drop_message(node)
+        if node.op in DROPPED:
+            _disable(node, DROPPED[node.op])
     result = _needed_part(graph_def, tensors)
     functions = {function.signature.name for function in result.library.function}
     refused: dict[str, list[str]] = {}
     for node in all_nodes(result):
-        if node.op != "ScatterNd" and WRITES.search(node.op):
-            raise MlcError(
-                f"it is stateful: node {node.name!r} ({node.op}) writes to a variable, and mlc "
-                "keeps no state between runs. Make the state an input and an output"
-            )
         if node.op not in functions and not _is_safe(node.op):
             refused.setdefault(node.op, []).append(node.name)
     if refused:
@@ -83,20 +81,37 @@ def screened(graph_def: Any, tensors: Iterable[str]) -> Any:
     return result
 
 
+def drop_writes(graph_def: Any, outputs: Iterable[str]) -> None:
+    """Refuse state that bears on the outputs. Other state, such as an unused seed, stays as it is."""
+    nodes = {node.name: node for node in graph_def.node}
+    used = ancestors(nodes, outputs, controls=False)
+    for node in all_nodes(graph_def):
+        if not WRITES.search(node.op):
+            continue
+        variable = (
+            nodes[node_name(origin(nodes, node.input[0]))] if node == nodes.get(node.name) else None
+        )
+        if variable is None or variable.input or variable.name in used:
+            raise MlcError(
+                f"it is stateful: node {node.name!r} ({node.op}) writes to a variable, and mlc "
+                "keeps no state between runs. Make the state an input and an output"
+            )
+        _disable(node, "NoOp")
+
+
 def _is_safe(op: str) -> bool:
     definition = op_def_registry.get(op)
     if definition is None or (UNMARKED_EFFECTS.search(op) and not op.startswith("_Fused")):
         return False
-    return not definition.is_stateful or bool(HARMLESS_STATE.match(op))
+    return not definition.is_stateful or bool(HARMLESS_STATE.match(op) or WRITES.search(op))
 
 
-def _drop_message(node: Any) -> None:
-    if node.op in DROPPED:
-        node.op = DROPPED[node.op]
-        kept = int(node.op == "Identity")
-        node.input[kept:] = [name for name in node.input if name.startswith("^")]
-        for key in set(node.attr) - ({"T"} if kept else set()):
-            del node.attr[key]
+def _disable(node: Any, op: str) -> None:
+    """Make it a NoOp, or an Identity of its first input."""
+    node.op, kept = op, int(op == "Identity")
+    node.input[kept:] = [name for name in node.input if name.startswith("^")]
+    for key in set(node.attr) - ({"T"} if kept else set()):
+        del node.attr[key]
 
 
 def _needed_part(graph_def: Any, tensors: Iterable[str]) -> Any:

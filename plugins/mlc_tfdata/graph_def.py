@@ -37,7 +37,7 @@ def accepts(source: Any) -> bool:
 
 
 def _text(data: bytes) -> str:
-    return data.decode(json.detect_encoding(data), "replace")
+    return data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
 
 
 def load(source: Any, context: Context) -> Graph:

@@ -55,7 +55,7 @@ def test_keras_2(name):
 
 RECURRENT = {
     "lstm": lambda: [layers.Bidirectional(layers.LSTM(4, return_sequences=True))],
-    "activations": lambda: [layers.LSTM(4, "softsign", "hard_sigmoid")],
+    "activations": lambda: [layers.LSTM(4, "softsign", "hard_sigmoid", dropout=0.5)],
     "gru": lambda: [layers.GRU(4, return_sequences=True), layers.GRU(5, reset_after=False)],
     "backwards": lambda: [layers.SimpleRNN(4, go_backwards=True)],
     "masked": lambda: [layers.Masking(), layers.LSTM(4, return_sequences=True)],
