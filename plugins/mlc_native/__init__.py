@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-
 import mlc
 
 
 class Native(mlc.Backend):
     name = "native"
-    priority = 10 if os.name == "posix" else -10  # its threads need pthreads
+    priority = 10
 
     def claims(self, node: mlc.Node) -> bool:
         from .emit import claims
