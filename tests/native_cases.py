@@ -78,6 +78,7 @@ def winograd(op, w, x, small, thirds):
         op.mish(op.convolve(x, w(3, 3, 35, 70), **window(pads=((1, 0), (2, 1)))) * 0.1),
         op.convolve(small, w(3, 3, 128, 64), **window()),
         op.convolve(thirds, w(3, 3, 128, 64), **window()),
+        op.convolve(x, w(3, 3, 35, 128), **window(strides=(2, 2))),
     ]
 
 

@@ -90,7 +90,7 @@ class Program(Executable):
 
 
 class _Blocks:
-    """Working memory of one size, as (address, array). Pages that are never touched cost nothing."""
+    """Working memory of one size, as (address, array). Untouched pages cost nothing."""
 
     def __init__(self, size: int) -> None:
         self.size = size

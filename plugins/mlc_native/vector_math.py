@@ -114,7 +114,7 @@ def erf(x: Val) -> Val:
 
 
 def _wave(x: Val, name: str, phase: float) -> Val:
-    """sin(x + phase * pi), reduced in float64. The C library does the arguments too large for it."""
+    """sin(x + phase * pi), reduced in float64. The C library does very large arguments."""
     k, wide = x.code, x.convert("fpext", "float64")
     turns = k.intrinsic("rint", wide * (1 / math.pi) + phase)
     r = k.fma(turns - phase, -PI_LOW, k.fma(turns - phase, -PI_HIGH, wide))

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from native_cases import assert_close
 
 import mlc
 from mlc_ir import interpret
 from mlc_native import bands, schedule, target
+from native_cases import assert_close
 
 
 def layer(op, rng, x):

@@ -5,10 +5,10 @@ import mmap
 
 import numpy as np
 import pytest
-from native_cases import CASES, assert_close, build_case
 
 import mlc
 from mlc_native import program
+from native_cases import CASES, assert_close, build_case
 
 PAGE = mmap.PAGESIZE
 mprotect = ctypes.CDLL(None).mprotect

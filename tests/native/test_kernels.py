@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from native_cases import CASES, assert_close, build_case
 
 import mlc
+from mlc_ir import interpret
 from mlc_native import target
 from mlc_native.kernels.tile import Tiling
+from mlc_native.kernels.toom_cook import Scheme
+from native_cases import CASES, assert_close, build_case, window
 
 # Lanes and registers of AVX-512, AVX2 and NEON. LLVM splits vectors that are too wide for the host.
 SHAPES = {"16x32": (16, 32), "8x16": (8, 16), "4x32": (4, 32)}
@@ -56,11 +58,21 @@ def test_every_tile_shape(shaped):
     assert_close(found.values(), [data[:rows] @ weights for rows, weights in pairs])
 
 
-@pytest.mark.parametrize("m", [2, 3, 4])
-def test_every_winograd_size(m, monkeypatch):
-    monkeypatch.setattr("mlc_native.kernels.winograd.best_size", lambda *_: m)
-    monkeypatch.setattr("mlc_native.Native.cache_key", lambda _: f"always F({m})")
-    assert {step.method for step in check("winograd")} == {f"Winograd F({m}x{m})"}
+SCHEMES = [Scheme(m, taps, s) for m in (2, 3, 4) for taps in range(2, 8) for s in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("scheme", [s for s in SCHEMES if s.exists], ids=str)
+def test_every_winograd_scheme(scheme, monkeypatch):
+    monkeypatch.setattr("mlc_native.kernels.winograd.best_scheme", lambda *_: scheme)
+    monkeypatch.setattr("mlc_native.Native.cache_key", lambda _: f"always {scheme}")
+    rng, graph = np.random.default_rng(0), mlc.Graph()
+    x = rng.standard_normal((2, 13, 15, 19), np.float32)
+    weights = rng.standard_normal((scheme.taps, scheme.taps, 19, 5), np.float32)
+    image, attrs = graph.add_input("x", mlc.Type.of(x)), window((scheme.stride,) * 2)
+    graph.set_outputs([graph.builder().convolve(image, weights, **attrs)])
+    model = mlc.compile(graph, backend="native")
+    assert model.plan({"x": x}).steps[0].method == f"Winograd F({scheme.m}x{scheme.m})"
+    assert_close(model.run({"x": x}).values(), interpret(graph, [x]))
 
 
 def test_exact_uses_no_winograd():

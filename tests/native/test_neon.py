@@ -5,10 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from native_cases import CASES, assert_close, build_case
 
 import mlc
 from mlc_native import link, target
+from native_cases import CASES, assert_close, build_case
 
 NEON = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
 TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")

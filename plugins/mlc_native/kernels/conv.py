@@ -14,11 +14,11 @@ from ..code import I32, I64, Code, Val, Var
 from ..kernel import generator
 from ..schedule import Argument, Schedule, round_up
 from ..tensor import Tensor
+from ..window import Window
 from . import depthwise, winograd
 from .epilogue import Region, View
 from .matmul import multiply, plain_rows
 from .tile import LINE, Tiling, panels_of
-from ..window import Window
 
 # What `gather` reads. A window is `rows` x `runs` runs of `length` floats. Steps count floats.
 Field = IntEnum(
@@ -85,8 +85,10 @@ def convolve(s: Schedule, region: Region) -> None:
         return
     wide, wide_groups = _with_wider_groups(weights, groups, s.target.lanes)
     tiling = Tiling.of(window.pixels, weights.shape[-1] // groups, s.target, overlaps=True)
-    if m := winograd.best_size(s, window, wide, wide_groups):
-        winograd.convolve(s, region, _view(window, wide_groups), window, x, wide, wide_groups, m)
+    if scheme := winograd.best_scheme(s, window, wide, wide_groups):
+        winograd.convolve(
+            s, region, _view(window, wide_groups), window, x, wide, wide_groups, scheme
+        )
         return
     rows, panels = _rows(s, window, x, groups), panels_of(s, weights, groups, tiling)
     method = "direct convolution" if rows["gathers"] else "matmul"

@@ -15,10 +15,10 @@ from ..formula import CODE
 from ..kernel import Kernel, generator
 from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
 from ..tensor import Tensor
+from ..window import Window
 from .elementwise import as_rows
 from .epilogue import Epilogue, Region
 from .tile import without_denormals
-from ..window import Window
 
 MAX_WIDTH = 64  # of a window, whose columns are unrolled
 FILL = {"conv": 0.0, "sum": 0.0, "max": -math.inf}

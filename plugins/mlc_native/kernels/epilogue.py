@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mlc import Node, Value
 
-from ..code import Dtype, Val
+from ..code import Dtype, Val, bundle
 from ..formula import Formula
 from ..kernel import Kernel
 from ..schedule import Argument, Schedule
@@ -34,6 +35,29 @@ class Epilogue:
         tensors = [argument for argument in arguments.values() if isinstance(argument, Tensor)]
         return tensors[-len(self.formula.results) :]
 
+    def _places(self, k: Kernel, batch: Val | int, top: Val, column: Val) -> tuple[list[Val], Any]:
+        """Where each tensor has these columns of a row, and its step to the next row."""
+        steps = self.row_steps or [
+            k[f"finish_row{i}"] if b else 0 for i, b in enumerate(self.by_row)
+        ]
+        places = []
+        for i, (dtype, step) in enumerate(self.tensors):
+            start = k.pointer(f"finish{i}", dtype) + (
+                k[f"finish_batch{i}"] * batch + top * steps[i]
+            )
+            places.append(start + column if step else start)
+        return places, steps
+
+    def prefetch(
+        self, k: Kernel, place: tuple[Val, Val, Val], count: Val | int, width: int
+    ) -> None:
+        """Fetch what `count` rows will read and write, to arrive while they are computed."""
+        batch, top, left = place
+        with k.range(top, top + count, empty=False) as row:
+            places, _ = self._places(k, batch, row, bundle(left + i for i in range(0, width, 16)))
+            for lines in itertools.compress(places, self.by_row):
+                k.prefetch(lines)
+
     def write(
         self, k: Kernel, value: Val, batch: Val | int, row: Val, column: Val, mask: Val | None
     ) -> None:
@@ -44,15 +68,7 @@ class Epilogue:
         self, k: Kernel, rows: list[Val], batch: Val | int, top: Val, column: Val, mask: Val | None
     ) -> None:
         count, lanes = len(self.tensors) - len(self.formula.results), rows[0].lanes
-        tensors = range(len(self.tensors))
-        steps = self.row_steps or [k[f"finish_row{i}"] if self.by_row[i] else 0 for i in tensors]
-        starts = [
-            k.pointer(f"finish{i}", dtype) + (k[f"finish_batch{i}"] * batch + top * steps[i])
-            for i, (dtype, _) in enumerate(self.tensors)
-        ]
-        places = [
-            p + column if step else p for p, (_, step) in zip(starts, self.tensors, strict=True)
-        ]
+        places, steps = self._places(k, batch, top, column)
         inputs: dict[int, Val] = {}
         for value in rows:
             for i in range(count):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..code import BOOL, Val, Var
+from ..code import BOOL, Val, Var, bundle
 from ..kernel import Kernel, generator
 from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
 from ..tensor import Tensor, coalesce
@@ -16,7 +16,7 @@ from .elementwise import as_rows, copy
 from .epilogue import Epilogue, Region, View
 from .tile import LINE, Tile, Tiling, panels_of
 
-
+STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
 MAX_IN_REGISTERS = 8  # the cost of an epilogue that is worth writing out for a whole tile
 
 
@@ -52,10 +52,11 @@ def _finish_tile(
 
 
 @generator
-def product(epilogue: Epilogue, tile: Tile, is_deep: bool) -> Kernel:
+def product(epilogue: Epilogue, tile: Tile, is_deep: bool, streams: bool) -> Kernel:
     """A task is a block of rows times some panels. While it does one, it prefetches the next.
 
     A deep product goes through a panel in chunks, and keeps its sums in scratch in between.
+    One that streams has rows that are in no cache, and prefetches those too.
     """
     k, height, width = Kernel(), tile.height, tile.width
     row_part, batch, column_part = k.digits("batches", "column_parts")
@@ -78,6 +79,10 @@ def product(epilogue: Epilogue, tile: Tile, is_deep: bool) -> Kernel:
                 total.value = (kept + i * width + tile.offsets(k)).load(tile.lanes)
         rows = a + (row - top) * k["a_step"] + start
         ahead = b + size * (k["b_step"] + (index - first) * pace)
+        if streams:
+            epilogue.prefetch(k, (batch, row, panel * width), height, width)
+            with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
+                k.prefetch(bundle(rows + k["a_step"] * (height + i) for i in range(height)) + d)
         tile.accumulate(sums, (rows, k["a_step"]), (b, k["b_step"]), size, (ahead, pace))
         goes_on = start + size < depth if is_deep else k.const(False, BOOL)
         with k.when(goes_on):
@@ -121,7 +126,8 @@ def multiply(
         **{"depth": depth, "chunk": chunk, "gathered_at": sums},
         **{"gather": b, "window": b},  # unused, unless `rows` replaces them
     }
-    kernel = product(epilogue, tiling.tile(row_parts), chunk < depth)
+    streams = batches * tiling.rows * (depth + tiling.columns) > STREAMING * cache
+    kernel = product(epilogue, tiling.tile(row_parts), chunk < depth, streams)
     scratch = sums + (block * a_step + LINE if rows["gathers"] else 0)
     s.launch(
         method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows

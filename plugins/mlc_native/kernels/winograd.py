@@ -1,14 +1,13 @@
-"""3x3 convolutions of stride 1 by Winograd's F(m x m, 3x3).
+"""Convolutions with a small square window, by Winograd's method.
 
-A patch of (m + 2)^2 inputs gives m^2 outputs with one multiplication per patch position, where the
-direct method needs nine per output. Transformed weights are (m + 2)^2 / 9 times as large.
+A patch of inputs gives m x m outputs with one multiplication for each position in the patch. For a
+3x3 window and m = 4 that is 36 in place of 144, but the weights are four times as large.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -18,29 +17,15 @@ from ..code import F32, I64, Code, Val
 from ..kernel import Kernel, generator
 from ..schedule import Argument, Schedule, ceil_div, round_up
 from ..tensor import Tensor
+from ..window import Window
 from .epilogue import Epilogue, Region, View
 from .matmul import finish_rows
 from .tile import LINE, Tile, Tiles, Tiling, packed, without_denormals
-from ..window import Window
+from .toom_cook import MAX_SIDE, Scheme
 
-# Where the polynomials are evaluated, by m. These err less than 0, ±1, ±2 do.
-POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 2), 4: (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)}
-BYTES_PER_CYCLE = 8  # that one core reads from memory
+SIZES = (2, 3, 4)  # of m
+BYTES_PER_CYCLE = 5  # that one core reads from memory
 MIN_BLOCK = 24  # patches that share one pass over weights which do not fit in L2
-
-
-@cache
-def matrices(m: int) -> tuple[Array, Array, Array]:
-    """The Toom-Cook transforms of the input, the weights and the output."""
-    points = np.array(POINTS[m], float)
-    others = [np.delete(points, i) for i in range(len(points))]
-    rows = [np.r_[np.poly(roots)[::-1], 0] for roots in others] + [np.poly(points)[::-1]]
-    scale = np.r_[[np.prod(p - roots) for p, roots in zip(points, others, strict=True)], 1]
-
-    def powers(count: int) -> Array:
-        return np.vstack([np.vander(points, count, True), np.eye(count)[-1]])
-
-    return np.array(rows), powers(3) / scale[:, None], powers(m).T
 
 
 def _combine(matrix: Array, values: Sequence[Val]) -> list[Val]:
@@ -58,18 +43,23 @@ def _combine(matrix: Array, values: Sequence[Val]) -> list[Val]:
 
 
 @generator
-def transform_input(m: int, lanes: int, ragged: bool) -> Code:
-    """(pixels, channels, to, step): a patch, given as pointers, to one row at each position."""
-    k, n, matrix = Code("pipi"), m + 2, matrices(m)[0]
-    table, channels, to, step = k.parameters
+def transform_input(scheme: Scheme, lanes: int, ragged: bool) -> Code:
+    """(pixels, channels, to, step, ahead): a patch, given as pointers, to a row at each position.
+
+    It prefetches what is new in the next patch, which lies `ahead`.
+    """
+    k, n, matrix = Code("pipii"), scheme.side, scheme.matrices()[0]
+    table, channels, to, step, ahead = k.parameters
     with k.range(0, channels, lanes, empty=False) as c:
         mask = k.first(channels - c, lanes) if ragged else None
 
-        def pixel(index: int) -> Val:
-            pointer = (replace(table, dtype=I64) + index).load().convert("inttoptr", F32)
-            return (pointer + c).load(lanes, mask)
+        def pixel(y: int, x: int) -> Val:
+            pointer = (replace(table, dtype=I64) + (y * n + x)).load().convert("inttoptr", F32) + c
+            if x >= scheme.taps - scheme.stride:
+                k.prefetch(pointer + ahead, level=1)
+            return pointer.load(lanes, mask)
 
-        columns = [_combine(matrix, [pixel(y * n + x) for y in range(n)]) for x in range(n)]
+        columns = [_combine(matrix, [pixel(y, x) for y in range(n)]) for x in range(n)]
         target = to + c
         for row in zip(*columns, strict=True):
             for value in _combine(matrix, row):
@@ -79,9 +69,9 @@ def transform_input(m: int, lanes: int, ragged: bool) -> Code:
 
 
 @generator
-def transform_output(m: int, lanes: int) -> Code:
-    """(source, step, width, to): one row at each position, to m x m rows of a panel."""
-    k, n, matrix = Code("piip"), m + 2, matrices(m)[2]
+def transform_output(scheme: Scheme, lanes: int) -> Code:
+    """(source, step, width, to): a row at each position, to m x m rows of a panel."""
+    k, n, matrix = Code("piip"), scheme.side, scheme.matrices()[2]
     source, step, width, to = k.parameters
     with k.range(0, width, lanes, empty=False) as c:
         rows = [
@@ -90,7 +80,7 @@ def transform_output(m: int, lanes: int) -> Code:
         ]
         for x, column in enumerate(zip(*rows, strict=True)):
             for y, value in enumerate(_combine(matrix, column)):
-                (to + c + width * (y * m + x)).store(value)
+                (to + c + width * (y * scheme.m + x)).store(value)
     return k
 
 
@@ -101,15 +91,16 @@ def _locate(k: Kernel, patch: Val) -> tuple[Val, Val, Val]:
 
 
 def _transform_patch(k: Kernel, patch: Val, group: Val, to: Val) -> None:
-    (image, top, left), n = _locate(k, patch), k["m"] + 2
-    table = k.stack("[36 x ptr]")
+    (image, top, left), n = _locate(k, patch), k["side"]
+    table = k.stack(f"[{MAX_SIDE**2} x ptr]")
     plane = k.pointer("x") + image * k["image_step"] + group * k["depth"]
     with k.range(0, n, empty=False) as row, k.range(0, n, empty=False) as column:
-        y, x = top + row - k["pad_y"], left + column - k["pad_x"]
+        y, x = top * k["stride"] + row - k["pad_y"], left * k["stride"] + column - k["pad_x"]
         inside = y.within(k["height"]) & x.within(k["width"])
         pixel = plane + y * k["line_step"] + x * k["pixel_step"]
         (table + (row * n + column)).store(k.select(inside, pixel, k.pointer("zeros")))
-    k.call(k.pointer("transform_input"), None, table, k["depth"], to, k["a_position"])
+    ahead = k["m"] * k["stride"] * k["pixel_step"]
+    k.call(k.pointer("transform_input"), None, table, k["depth"], to, k["a_position"], ahead)
 
 
 @generator
@@ -119,8 +110,8 @@ def winograd(epilogue: Epilogue, panel_tile: Tile) -> Kernel:
     tiles, m, depth = Tiles(k), k["m"], k["depth"]
     row_part, group, column_part = k.digits("groups", "column_parts")
     first, last = k.share(row_part, k["row_parts"], k["tiles"])
-    begin, end, positions = tiles.top(first), tiles.top(last), (m + 2) * (m + 2)
-    pixels, products = k.scratch, k.scratch + 16 * width
+    begin, end, positions = tiles.top(first), tiles.top(last), k["side"] * k["side"]
+    pixels, products = k.scratch, k.scratch + m * m * width
     inputs = products + positions * k["c_position"]
     with k.range(begin, end, empty=False) as patch:
         _transform_patch(k, patch, group, inputs + (patch - begin) * k["a_step"])
@@ -144,6 +135,7 @@ def winograd(epilogue: Epilogue, panel_tile: Tile) -> Kernel:
             count = k.min(k["out_width"] - left, m)
             with k.range(0, k.min(k["out_height"] - top, m), empty=False) as y:
                 row = (image * k["out_height"] + top + y) * k["out_width"] + left
+                epilogue.prefetch(k, (group, row + m, panel * width), m, width)
                 place, line = (group, row, panel * width), pixels + y * m * width
                 finish_rows(k, epilogue, panel_tile, line, place, count)
     return k
@@ -154,11 +146,12 @@ def _tiling(s: Schedule, window: Window, m: int, columns: int) -> Tiling:
     return Tiling.of(window.batch * down * across, columns, s.target)
 
 
-def best_size(s: Schedule, window: Window, weights: Array, groups: int) -> int | None:
-    """The m that takes the fewest cycles, counting bytes too; None if the direct method does."""
+def best_scheme(s: Schedule, window: Window, weights: Array, groups: int) -> Scheme | None:
+    """The one that takes the fewest cycles, counting bytes too; None if the direct method does."""
     depth, columns = weights.shape[2], weights.shape[3] // groups
-    plain = window.kernel == (3, 3) and window.stride == window.dilation == (1, 1)
-    if not plain or s.context.options.exact or depth < s.target.lanes // 2:
+    (taps, across), (stride, sideways) = window.kernel, window.stride
+    is_plain = (taps, stride) == (across, sideways) and window.dilation == (1, 1)
+    if not is_plain or s.context.options.exact or depth < s.target.lanes // 2:
         return None
 
     def cycles(tiling: Tiling, positions: int, overhead: float) -> float:
@@ -166,13 +159,13 @@ def best_size(s: Schedule, window: Window, weights: Array, groups: int) -> int |
         memory = positions * depth * tiling.columns * 4 / BYTES_PER_CYCLE
         return max(compute, memory) + min(compute, memory) / 4 + overhead
 
-    costs: dict[int | None, float] = {
-        None: cycles(Tiling.of(window.pixels, columns, s.target), 9, 0)
-    }
-    for m in POINTS:
-        tiling, positions = _tiling(s, window, m, columns), (m + 2) ** 2
-        vectors = ceil_div(depth + columns, s.target.lanes)
-        costs[m] = cycles(tiling, positions, tiling.rows * positions * (3 + 3.5 * vectors))
+    direct = Tiling.of(window.pixels, columns, s.target)
+    costs: dict[Scheme | None, float] = {None: cycles(direct, taps**2, 0)}
+    for scheme in (Scheme(m, taps, stride) for m in SIZES):
+        if scheme.exists:
+            tiling, positions = _tiling(s, window, scheme.m, columns), scheme.side**2
+            vectors = ceil_div(depth + columns, s.target.lanes)
+            costs[scheme] = cycles(tiling, positions, tiling.rows * positions * (3 + 3.5 * vectors))
     return min(costs, key=costs.__getitem__)
 
 
@@ -197,14 +190,16 @@ def convolve(
     x: Tensor,
     weights: Array,
     groups: int,
-    m: int,
+    scheme: Scheme,
 ) -> None:
-    depth, lanes, positions = weights.shape[2], s.target.lanes, (m + 2) ** 2
+    depth, lanes, m, positions = weights.shape[2], s.target.lanes, scheme.m, scheme.side**2
     tiling = _tiling(s, window, m, weights.shape[3] // groups)
-    both = np.kron(matrices(m)[1], matrices(m)[1]).astype(F32)
+    both = np.kron(*[scheme.matrices()[1]] * 2).astype(F32)
 
     def fill(panel: Array, first: int, last: int) -> None:
-        taps = without_denormals(np.ascontiguousarray(weights[..., first:last])).reshape(9, -1)
+        taps = without_denormals(np.ascontiguousarray(weights[..., first:last])).reshape(
+            scheme.taps**2, -1
+        )
         if panel.flags.c_contiguous:
             np.matmul(both, taps, out=panel.reshape(positions, -1))
         else:
@@ -217,20 +212,28 @@ def convolve(
     # An odd number of lines apart, the positions fall into different cache sets.
     a_position, c_position = (round_up(block * n, LINE) | LINE for n in (a_step, tiling.width))
     arguments: dict[str, Argument] = {
-        "b": packed(s, weights, ("winograd", POINTS[m]), shape, fill),
+        "b": packed(s, weights, (scheme,), shape, fill),
         "zeros": Tensor.of(np.zeros(a_step, F32)),
-        "transform_input": transform_input(m, lanes, depth % lanes > 0),
-        "transform_output": transform_output(m, lanes),
+        "transform_input": transform_input(scheme, lanes, depth % lanes > 0),
+        "transform_output": transform_output(scheme, lanes),
         **dict(zip(("image_step", "line_step", "pixel_step"), x.strides, strict=False)),
         **dict(zip(("height", "width", "pad_y", "pad_x"), window.size + window.pad, strict=True)),
         **{"out_height": window.out[0], "down": ceil_div(window.out[0], m)},
         **{"out_width": window.out[1], "across": ceil_div(window.out[1], m)},
-        **{"x": x, "m": m, "depth": depth, "groups": groups, "panels": tiling.panels},
+        **{
+            "x": x,
+            "m": m,
+            "side": scheme.side,
+            "stride": scheme.stride,
+            "depth": depth,
+            "groups": groups,
+            "panels": tiling.panels,
+        },
         **{"a_step": a_step, "a_position": a_position, "c_position": c_position},
         **{"row_parts": row_parts, "column_parts": column_parts},
     }
     kernel = winograd(epilogue, Tile(1, tiling.vectors, lanes))
-    scratch = 16 * tiling.width + positions * (a_position + c_position)
+    scratch = m * m * tiling.width + positions * (a_position + c_position)
     tasks, arguments = row_parts * groups * column_parts, arguments | finish
     arguments |= tiling.arguments(tiling.tile(row_parts))
     s.launch(f"Winograd F({m}x{m})", kernel, tasks, scratch, **arguments)
