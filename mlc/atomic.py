@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import fcntl
 import glob
+import io
 import os
 import shutil
 from collections.abc import Iterator
@@ -22,6 +23,11 @@ def _draft_of(path: Path) -> Path:
 
 @contextlib.contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
+    if path.exists() and not path.is_file():  # a rename would replace /dev/null itself
+        yield (buffer := io.BytesIO())
+        path.write_bytes(buffer.getbuffer())
+        return
+    path = Path(os.path.realpath(path)) if path.is_symlink() else path
     draft = _draft_of(path)
     try:
         with draft.open("xb") as file:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,6 +51,12 @@ def read_stamp(path: Path) -> str:
             return archive.comment.decode()
     except (OSError, ValueError, zipfile.BadZipFile):
         return ""
+
+
+def is_npz(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return all(name.endswith(".npy") for name in archive.namelist())
+    return False
 
 
 def _standard(array: Array) -> Array:

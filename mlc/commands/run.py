@@ -15,7 +15,7 @@ from ..fingerprints import digest
 from ..frozen import Frozen
 from ..job import Job, command
 from ..model import Model
-from ..npz import read_arrays, write_arrays
+from ..npz import is_npz, read_arrays, write_arrays
 
 
 @command()
@@ -48,6 +48,8 @@ def _run_one(job: Job, inputs: Path | None, out: Path | None) -> None:
     for kept in (job.source, inputs):
         if out and kept and out.exists() and kept.exists() and out.samefile(kept):
             raise MlcError(f"the outputs would overwrite {kept}: give -o another name")
+    if out and out.suffix != ".npz" and out.is_file() and out.stat().st_size and not is_npz(out):
+        raise MlcError(f"the outputs would overwrite {out}, which is no .npz file")
     feed = read_arrays(inputs) if inputs else None
     model = job.compile()
     if feed is None:

@@ -1,3 +1,4 @@
+import io
 import os
 import signal
 import subprocess
@@ -36,9 +37,19 @@ def test_one_file(tmp_path, source, capsys, backend):
     command = ["run", source, "--backend", backend, "--inputs", given, "-o"]
     assert run_mlc(capsys, *command, tmp_path / "out.npz")[:2] == (0, "y: f32[2,160]\n")
     assert_dense(np.load(tmp_path / "out.npz")["y"], rows())
-    for precious in (given, source):
+    for precious in (given, source, dense(tmp_path / "other.onnx")):
         assert "would overwrite" in run_mlc(capsys, *command, precious)[2]
     assert "layer" in run_mlc(capsys, *command[:-1], "--profile")[1]
+
+
+def test_outputs_go_through_links_and_pipes(tmp_path, source, capsys):
+    (tmp_path / "link").symlink_to("out.npz")
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        for name in ("link", "link", "pipe"):
+            assert run_mlc(capsys, "run", source, "-o", tmp_path / name)[0] == 0
+        assert (np.load(io.BytesIO(pipe.read()))["y"] == np.load(tmp_path / "out.npz")["y"]).all()
+    assert "Is a directory" in run_mlc(capsys, "run", source, "-o", tmp_path / ".")[2]
 
 
 @pytest.mark.parametrize("content", [None, b"", b"PK\x03\x04 cut short", b"\x93NUMPY"])
