@@ -107,7 +107,7 @@ class Maker:
 
     def step_sensitive(self, x):
         if x.exact:
-            kind = self.pick("Exp Log Sqrt Reciprocal Floor Ceil Round Sin Cos".split())
+            kind = self.pick(["Exp", "Log", "Sqrt", "Reciprocal", "Floor", "Ceil", "Round", "Sin", "Cos"])
             return self.node(kind, x, finite=kind in ("Floor", "Ceil", "Round", "Sin", "Cos"))
 
     def step_clip(self, x):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import mlc
 from mlc_ir import Op, ops_in
 
+OP_MODULES = """elementwise indexing layers quantise random reductions resize sequences shapes
+    signal vision"""
 # A ModelProto starts with field 1, its IR version. Then comes a text field, the graph, an opset
 # or the model's version. A SavedModel starts alike, but its first text is a message.
 SECOND_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
@@ -57,6 +60,4 @@ def mlc_passes() -> list[mlc.Pass]:
 
 @mlc.hookimpl
 def mlc_ops() -> list[Op]:
-    from .ops import MODULES
-
-    return ops_in(*MODULES)
+    return ops_in(*(import_module(f"{__name__}.ops.{name}") for name in OP_MODULES.split()))

@@ -15,6 +15,7 @@ from mlc import Context
 from mlc_ir import Builder, Graph, MlcError, Op, Type, Value
 
 from . import control
+from .contrib import quantised_definition
 from .functions import Key, check_depth, definition, domain_of, local_functions, with_arguments
 from .source import Source, decode, decode_foreign, find_schema, move_to_inputs, with_defaults
 from .table import BY_KIND, Form
@@ -232,6 +233,8 @@ class Scope:
         if function := self.shared.functions.get((domain, kind, node.overload)):
             given = {attr.name: attr for attr in (*function.attribute_proto, *node.attribute)}
             return self._call(function, inputs, given, prefix=f"{name}/")
+        if function := quantised_definition(node):
+            return self._defined_call(function, inputs, {}, name, node.output)
         if schema is None:
             return self._opaque(node, inputs)
         given = with_defaults(node, schema)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,13 +32,16 @@ def write_model(graph: Graph, path: Path) -> None:
         if info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape"):
             shape = source.get("shapes", {}).get(info.name)
             info.type.CopyFrom(write_type(Type(graph.outputs[info.name].type.dtype, shape)))
-    is_large = sum(array.nbytes for array in writer.weights.values()) > MAX_INLINE_BYTES
-    if is_large:
-        model.graph.initializer.extend(write_external(writer.weights, Path(f"{path}.data")))
-    else:
-        for name, array in writer.weights.items():
-            model.graph.initializer.append(numpy_helper.from_array(array, name))
-    path.write_bytes(model.SerializeToString())
+    # A write that fails must not cost the old file, which may be the source.
+    with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
+        if sum(array.nbytes for array in writer.weights.values()) > MAX_INLINE_BYTES:
+            tensors = write_external(writer.weights, Path(drafts, f"{path.name}.data"))
+        else:
+            tensors = (numpy_helper.from_array(a, name) for name, a in writer.weights.items())
+        model.graph.initializer.extend(tensors)
+        Path(drafts, path.name).write_bytes(model.SerializeToString())
+        for draft in sorted(Path(drafts).iterdir(), reverse=True):
+            draft.replace(path.parent / draft.name)
 
 
 def _info(name: str, type: Type) -> onnx.ValueInfoProto:
