@@ -60,6 +60,13 @@ def as_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
     return result
 
 
+def batch_of_one(type: Type) -> Type:
+    """The type, with an unknown first size taken as 1."""
+    if not type.shape or isinstance(type.shape[0], int):
+        return type
+    return Type(type.dtype, (1, *type.shape[1:]), type.container)
+
+
 def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     named = _by_name(feed, feed)
     return {name: _array(name, data, Type()).shape for name, data in named.items()}

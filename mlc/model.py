@@ -18,7 +18,7 @@ from mlc_ir import Graph, MlcError, Type, specialize
 
 from . import artifact
 from .context import Context, Remark
-from .feeds import check_feed, check_shapes, shapes_of
+from .feeds import batch_of_one, check_feed, check_shapes, shapes_of
 from .formats import ShapesNeeded
 from .frozen import Frozen
 from .loading import as_source
@@ -143,12 +143,7 @@ class Model:
     def _export(self, file: Path) -> None:
         """Write the NumPy program, if it can be had. An unknown batch is taken as 1."""
         program, exporters = self._program(), self._context.registry.exporters.values()
-        sized = {
-            name: Type(t.dtype, (1, *t.shape[1:]), t.container)
-            if t.shape and not isinstance(t.shape[0], int)
-            else t
-            for name, t in self._latest_types().items()
-        }
+        sized = {name: batch_of_one(type) for name, type in self._latest_types().items()}
         for exporter in [each for each in exporters if file.suffix in each.suffixes][:1]:
             try:
                 graph = specialize(program.portable, program.bound(sized))
@@ -179,13 +174,9 @@ class Model:
 
     def _prepare(self, feed: Mapping[str, Any]) -> tuple[Plan, list[Any]]:
         program = self._loaded or self._program(shapes_of(feed))
-        data = check_feed(feed, program.outline.inputs, program.outline.defaults)
-        types = {
-            name: declared
-            if (declared := program.outline.inputs[name]).container
-            else Type.of(item)
-            for name, item in data.items()
-        }
+        declared = program.outline.inputs
+        data = check_feed(feed, declared, program.outline.defaults)
+        types = {n: declared[n] if declared[n].container else Type.of(data[n]) for n in data}
         return self._plan(types), list(data.values())
 
     def _plan(self, types: dict[str, Type]) -> Plan:

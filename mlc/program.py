@@ -79,13 +79,7 @@ class Program:
             return self._compile(types, context)
         backend = context.backend
         options = replace(context.options, backend=backend.name, input_shapes={}, signature=None)
-        key = digest(
-            self._setting,
-            self.outline.content,
-            options,
-            backend.cache_key(),
-            types,
-        )
+        key = digest(self._setting, self.outline.content, options, backend.cache_key(), types)
         plan: Plan | None = self._cache.load(self._cache.store.open(key), context)
         if plan is None:
             plan = self._compile(types, context)
@@ -175,15 +169,15 @@ class Program:
         path = self._path
         assert path is not None
         if not (path.exists() and self._key_of(path) == self._key and self._has_same_files(path)):
-            raise MlcError(
-                f"{path} has changed and its copy in the cache is damaged: compile again"
-            )
+            raise MlcError(f"{path} has changed, and its copy in the cache is damaged")
         self._import(path)
         return self.imported if which == "imported" else self.portable
 
 
 def _setting(context: Context) -> str:
     """A key for all the code that shapes a plan; "" if results cannot be reused."""
+    if context.options.verify or not context.cache.store.bound:
+        return ""
     keys = []
     for name, plugin in context.registry.manager.list_name_plugin():
         if name not in built_in():
@@ -191,9 +185,7 @@ def _setting(context: Context) -> str:
                 return ""
             file = getattr(plugin, "__file__", None)
             keys.append((Path(name).name, key, file and _checksum(Path(file))))
-    return (
-        "" if context.options.verify or not context.cache.store.bound else digest(own_code(), keys)
-    )
+    return digest(own_code(), keys)
 
 
 def _checksums(files: list[Path], source: Path) -> dict[Path, str]:
