@@ -1,7 +1,7 @@
 """A Hypothesis strategy for small valid ONNX models, with inputs to run them on.
 
 Engines may round differently, so a step function or a pole is only fed `exact` tensors, which every
-engine computes to the same bits. Operators whose handling of NaN ONNX leaves open get `finite` ones.
+engine computes to the same bits. Where ONNX leaves NaN open, an operator gets `finite` ones.
 """
 
 import math
@@ -107,7 +107,9 @@ class Maker:
 
     def step_sensitive(self, x):
         if x.exact:
-            kind = self.pick(["Exp", "Log", "Sqrt", "Reciprocal", "Floor", "Ceil", "Round", "Sin", "Cos"])
+            kind = self.pick(
+                ["Exp", "Log", "Sqrt", "Reciprocal", "Floor", "Ceil", "Round", "Sin", "Cos"]
+            )
             return self.node(kind, x, finite=kind in ("Floor", "Ceil", "Round", "Sin", "Cos"))
 
     def step_clip(self, x):

@@ -71,7 +71,8 @@ CASES = {
     # Control flow
     "nested captures": unary(
         """a = Relu(x)
-        y, z = Loop(n, go, x) <body = body (int64 i, bool c, float[] s) => (bool d, float[] t, float[] u) {
+        y, z = Loop(n, go, x) <body = body (int64 i, bool c, float[] s) =>
+            (bool d, float[] t, float[] u) {
             d = Identity(c)  odd = Less(i, one)
             t = If(odd) <then_branch = then () => (float[] p) { p = Add(s, a) },
                          else_branch = else () => (float[] q) { q = Mul(s, x) }>
@@ -93,7 +94,8 @@ CASES = {
     "scan along other axes": unary(
         """y, z = Scan(h, x) <num_scan_inputs = 1, scan_input_axes = [2],
             scan_input_directions = [1], scan_output_axes = [-1], scan_output_directions = [1],
-            body = body (float[] s, float[] row) => (float[] t, float[] u) { t = Add(s, row)  u = Tanh(t) }>""",
+            body = body (float[] s, float[] row) => (float[] t, float[] u) {
+                t = Add(s, row)  u = Tanh(t) }>""",
         16,
         "float[] y, float[] z",
         h=floats(2, 4, 6),
@@ -159,7 +161,8 @@ CASES = {
         **QUANTISED,
     ),
     "quantised, operator form": unary(
-        "q = QuantizeLinear(x, s, z) a = QLinearConv<pads = [1, 1, 1, 1]>(q, s, z, w, ws, wz, ys, z, b) "
+        "q = QuantizeLinear(x, s, z) "
+        "a = QLinearConv<pads = [1, 1, 1, 1]>(q, s, z, w, ws, wz, ys, z, b) "
         "y = QLinearMatMul(a, ys, z, m, s, z, ys, z)",
         13,
         "uint8[] y",

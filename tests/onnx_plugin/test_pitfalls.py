@@ -64,7 +64,8 @@ CASES = {
         {"c": f32(0.25)},
     ),
     "batch norm after a grouped transposed convolution": (
-        "t = ConvTranspose<group = 2, strides = [2, 1]>(x, w) y = BatchNormalization(t, s, b, m, v)",
+        "t = ConvTranspose<group = 2, strides = [2, 1]>(x, w) "
+        "y = BatchNormalization(t, s, b, m, v)",
         IMAGE,
         "y",
         {"w": floats(4, 2, 3, 2), **statistics("", 4, 1)},
@@ -153,7 +154,8 @@ CASES = {
         {"w": floats(3)},
     ),
     "the last window of ceil_mode": (
-        "a = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 0, 1, 1], ceil_mode = 1>(x) "
+        "a = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 0, 1, 1], "
+        "ceil_mode = 1>(x) "
         "b = AveragePool<kernel_shape = [2, 3], strides = [2, 4], pads = [0, 0, 0, 1], "
         "ceil_mode = 1, count_include_pad = 1>(x)",
         IMAGE,

@@ -103,6 +103,8 @@ def resize(
     targets = _targets([x.shape[axis] for axis in where], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     boxes = roi.array.reshape(2, -1).T.tolist() if crops and roi else [[0, 1]] * len(where)
+    if not np.isfinite(boxes).all():
+        raise MlcError("its region is not finite")
     y, masks = x if mode == "nearest" else as_float(op, x), []
     for axis, (new, scale), box in zip(where, targets, boxes, strict=True):
         old = x.shape[axis]
