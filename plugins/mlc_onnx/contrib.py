@@ -33,7 +33,8 @@ def quantised_definition(node: NodeProto) -> FunctionProto | None:
     if attrs.pop("channels_last", 0) or not any(node.input[result + 1 : result + 2]):
         return None
     kind, opset = node.op_type.removeprefix("QLinear").removeprefix("Q"), attrs.pop("opset", 19)
-    names, nodes = [f"input_{index}" for index in range(len(node.input))], []
+    names = [f"input_{index}" for index in range(len(node.input))]
+    nodes: list[NodeProto] = []
 
     def add(kind: str, *inputs: str, **attrs: Any) -> str:
         nodes.append(helper.make_node(kind, inputs, [f"step_{len(nodes)}"], **attrs))
