@@ -41,7 +41,7 @@ def test_the_first_nan_is_found(model, feed, expected, backend):
 
 def test_an_operator_that_onnx_defines_by_others_is_one_node():
     text = "(float[1, 2, 2, 1] x) => (float[] y) { [mvn] y = MeanVarianceNormalization(x) }"
-    found = first_nan(model_of(text), {"x": np.full((1, 2, 2, 1), 1e30, np.float32)})
+    found = first_nan(model_of(text), {"x": np.full((1, 2, 2, 1), 3e38, np.float32)})
     assert (found.node, list(found.inputs), list(found.outputs)) == ("mvn", ["x"], ["y"])
 
 
