@@ -14,7 +14,7 @@ from mlc_ir import Array, Graph, MlcError, Type
 
 from . import api
 from .context import Context, Remark
-from .feeds import check_shapes
+from .feeds import batch_of_one, check_shapes
 from .loading import select_outputs
 from .model import Model
 from .npz import read_arrays
@@ -75,7 +75,7 @@ class Job:
         asked = model.input_shapes if isinstance(model, Model) else self.options.get("input_shapes")
         given = check_shapes(fed or asked or {}, types)
         guessed = {n: t for n, t in types.items() if n not in given and n not in model.defaults}
-        sized = given | {name: _batch_of_one(type) for name, type in guessed.items()}
+        sized = given | {name: batch_of_one(type) for name, type in guessed.items()}
         if lacking := [name for name, type in sized.items() if not type.is_static]:
             inputs = ", ".join(f"{name} ({types[name]})" for name in lacking)
             flags = " ".join(f"--shape {name}={_template(sized[name])}" for name in lacking)
@@ -109,11 +109,6 @@ class Job:
 
 def _input_types(model: Model | Graph) -> dict[str, Type]:
     return model.inputs if isinstance(model, Model) else {v.name: v.type for v in model.inputs}
-
-
-def _batch_of_one(type: Type) -> Type:
-    is_batched = type.shape and not isinstance(type.shape[0], int)
-    return Type(type.dtype, (1, *type.shape[1:]), type.container) if is_batched else type  # type: ignore[index]
 
 
 def _template(type: Type) -> str:
