@@ -60,6 +60,8 @@ def import_graph_def(
     }
     feeds, fetches = list(dict.fromkeys(inputs.values())), list(dict.fromkeys(outputs.values()))
     graph_def = screened(graph_def, feeds + fetches)
+    with tf.Graph().as_default():  # This raises on a malformed node, where Grappler would abort.
+        tf.import_graph_def(graph_def, name="")
     context.progress("freezing the graph")
     graph_def = _optimised(_unlowered(graph_def), feeds + fetches, ["function"])
     drop_writes(graph_def, fetches)

@@ -51,6 +51,13 @@ def test_truncated(tmp_path, encoding):
         mlc.load(path)
 
 
+def test_a_malformed_node_is_an_error():
+    proto = graph_def(layers)
+    del next(node for node in proto.node if node.op == "Const").attr["value"]
+    with pytest.raises(mlc.MlcError, match="missing attr 'value'"):
+        mlc.load(proto)
+
+
 def test_unknown_rank_comes_from_the_shapes_or_the_first_run():
     proto = graph_def(lambda x: tf.matmul(x, x, transpose_b=True, name="out"), shape=None)
     with pytest.raises(mlc.ShapesNeeded, match="x:0"):
@@ -148,3 +155,17 @@ def test_the_command_is_quiet_and_its_artifact_needs_no_tensorflow(tmp_path):
     refused = run_mlc("opt", model, prelude=hidden)
     assert refused.returncode == 1
     assert "pip install 'mlc[tensorflow]'" in refused.stderr
+
+
+def test_a_plugin_can_define_a_missing_op():
+    @mlc.composite(mlc.ELEMENTWISE, onnx="tensorflow.Lgamma")
+    def stand_in(op, x):
+        return x + 1
+
+    class Plugin:
+        @mlc.hookimpl
+        def mlc_ops(self):
+            return [stand_in]
+
+    model = mlc.compile(graph_def(lambda x: tf.math.lgamma(x, name="out")), plugins=[Plugin()])
+    np.testing.assert_array_equal(model.run({"x": X})["out:0"], X + 1)

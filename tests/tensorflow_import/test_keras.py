@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import keras
@@ -122,3 +123,26 @@ def test_tflite(tmp_path, backend):
     path.write_bytes(data[: len(data) // 2])
     with pytest.raises(mlc.MlcError, match="truncated"):
         mlc.load(path)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [("keras.utils", "get_file"), ("keras", "utils.get_file")]
+)
+def test_a_file_cannot_name_keras_utilities(tmp_path, module, name):
+    sequential(layers.Dense(2)).save(tmp_path, zipped=False)
+    config = json.loads((tmp_path / "config.json").read_text())
+    function = {"class_name": "function", "module": module, "config": name}
+    config["config"]["layers"][1]["config"]["activation"] = function
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(mlc.MlcError, match="could run code"):
+        mlc.load(tmp_path)
+
+
+def test_a_registered_layer(tmp_path):
+    @keras.saving.register_keras_serializable("tests")
+    class Negated(keras.Layer):
+        def call(self, x):
+            return -x
+
+    (model := sequential(Negated())).save(tmp_path / "model.keras")
+    assert_matches(tmp_path / "model.keras", model)
