@@ -1,4 +1,4 @@
-"""Prints the error of each vector function over every float32, as docs/accuracy.md has it."""
+"""Prints the tables of docs/accuracy.md. `measure_math.py N` tries every Nth float32."""
 
 import math
 import sys
@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import mlc
-from mlc_ir import from_text
+from mlc_ir import from_text, interpret
 
 FLUSHED = 2.0**-125  # results below this may become zero
 CHUNK = 1 << 22
@@ -46,8 +46,34 @@ def largest_error(name, stride):
     return worst
 
 
+def convolution_error(size, channels, stride, exact):
+    """The method that a 3x3 convolution gets, and its error as a share of the largest output."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1, channels, size, size), np.float32)
+    weights = rng.standard_normal((channels, channels, 3, 3), np.float32)
+
+    def graph(dtype):
+        graph = mlc.Graph()
+        image = graph.add_input("x", mlc.Type(dtype, x.shape))
+        window = {"strides": (stride, stride), "pads": "same_upper"}
+        graph.set_outputs({"y": graph.builder().conv(image, weights.astype(dtype), **window)})
+        return graph
+
+    model = mlc.compile(graph(np.float32), exact=exact)
+    (wanted,) = interpret(graph(np.float64), [x.astype(float)])
+    (method,) = {step.method for step in model.plan().steps} - {"copy"}
+    return method, np.abs(model.run({"x": x})["y"] - wanted).max() / np.abs(wanted).max()
+
+
 if __name__ == "__main__":
     print("| function | largest error (ulp) | at |\n|---|---|---|")
     for name in EXACT:
         error, at = largest_error(name, int(sys.argv[1]) if sys.argv[1:] else 1)
         print(f"| {name} | {error:.1f} | {at:.7g} |")
+    print("\n| input | stride | method | error | with `--exact` |\n|---|---|---|---|---|")
+    for size, channels, stride in [(52, 128, 1), (13, 512, 1), (7, 512, 1), (104, 128, 2)]:
+        method, error = convolution_error(size, channels, stride, exact=False)
+        direct = convolution_error(size, channels, stride, exact=True)[1]
+        print(
+            f"| {size} x {size} x {channels} | {stride} | {method} | {error:.0e} | {direct:.0e} |"
+        )

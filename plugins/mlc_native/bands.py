@@ -113,8 +113,10 @@ class Chain:
                     if was < first < end:
                         to = Tensor(private, F32, (), (), starts[i])
                         source = replace(to, offset=to.offset + (first - was) * line)
-                        move = {"to": to, "source": source, "bytes": 4 * (end - first) * line}
-                        yield Launch([], "", slide(), 1, dict(move), 0)
+                        size = 4 * (end - first) * line
+                        yield Launch(
+                            [], "", slide(), 1, {"to": to, "source": source, "bytes": size}, 0
+                        )
                     first = max(first, end)
                 if first < last:
                     yield _band(self.launches[i], (first, last), moves, private)

@@ -255,7 +255,7 @@ class Code:
 
     def any(self, conditions: Val) -> Val:
         """Whether it holds in any lane of any member."""
-        merged = reduce(Val.__or__, conditions)
+        merged = reduce(lambda a, b: a | b, conditions)
         return self.call(f"llvm.vector.reduce.or.v{merged.lanes}i1", self.const(0, BOOL), merged)
 
     def prefetch(self, pointer: Val, level: int = 2) -> None:

@@ -167,9 +167,9 @@ def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
         working = [i for i, each in members.items() if each.method != "copy" or not whole.flops]
         for index, launch in members.items():
             share = rounds[index] / len(working) if index in working else 0
-            counts = {"flops": int(whole.flops * share), "bytes": int(whole.bytes * share)}
-            code, method = source(launch.functions()), launch.method
-            steps.append(replace(whole, **counts, method=method, code=code, memory=alive[index]))
+            step = replace(whole, flops=int(whole.flops * share), bytes=int(whole.bytes * share))
+            code = source(launch.functions())
+            steps.append(replace(step, method=launch.method, code=code, memory=alive[index]))
     return steps
 
 

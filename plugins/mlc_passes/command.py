@@ -18,6 +18,8 @@ Stop = dict[str, Any]
 @click.option("--explain", is_flag=True, help="Compile, and say what fusion did with each stop.")
 def stops(job: mlc.Job, as_json: bool, explain: bool) -> None:
     """List the elementwise results that have several consumers."""
+    if "output_stops" in job.context.options.skip_passes:
+        raise click.UsageError("the stops are found by the pass output_stops, which is skipped")
     graph = job.load()
     job.context.run_stages(graph, ["analyse"])
     found = [{"node": r.node, **r.facts} for r in job.context.remarks if r.kind == "stop"]
