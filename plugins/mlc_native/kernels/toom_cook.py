@@ -9,8 +9,8 @@ import numpy as np
 
 from mlc_ir import Array
 
-# Where polynomials are evaluated, besides infinity. The last set errs less than 0, ±1, ±2 does.
-POINTS = [(), (0,), (0, 1), (0, 1, -1), (0, 1, -1, 2), (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)]
+# Where polynomials are evaluated, besides infinity. These err less than 0, ±1, ±2 do.
+POINTS = [(), (0,), (0, 1), (0, 1, -1), (0, -1, 1 / 2, 2), (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)]
 MAX_SIDE = 9
 
 

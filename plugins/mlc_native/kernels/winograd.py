@@ -197,13 +197,10 @@ def convolve(
     both = np.kron(*[scheme.matrices()[1]] * 2).astype(F32)
 
     def fill(panel: Array, first: int, last: int) -> None:
-        taps = without_denormals(np.ascontiguousarray(weights[..., first:last])).reshape(
-            scheme.taps**2, -1
-        )
-        if panel.flags.c_contiguous:
-            np.matmul(both, taps, out=panel.reshape(positions, -1))
-        else:
-            panel[...] = (both @ taps).reshape(panel.shape)
+        # A small product for each channel, so that BLAS starts no threads, which would only spin.
+        taps = without_denormals(np.ascontiguousarray(weights[..., first:last]))
+        taps = taps.reshape(scheme.taps**2, depth, -1)
+        np.matmul(both, taps.swapaxes(0, 1), out=panel.swapaxes(0, 1))
 
     shape = (groups, tiling.panels, positions, depth, tiling.width)
     epilogue, finish = region.bind(s, view, tiling.width)
