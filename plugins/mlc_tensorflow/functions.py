@@ -97,7 +97,8 @@ def _import(
     def stored(node: Any) -> Any:
         if node.name not in captured:
             return None
-        return np.asarray(variables.get(id(captured[node.name]), captured[node.name]).numpy())
+        tensor = captured[node.name]
+        return np.asarray(variables[id(tensor)] if id(tensor) in variables else tensor)
 
     return import_graph_def(function.graph.as_graph_def(), inputs, outputs, context, stored)
 

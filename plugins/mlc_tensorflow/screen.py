@@ -72,6 +72,8 @@ def screened(graph_def: Any, tensors: Iterable[str]) -> Any:
     functions = {function.signature.name for function in result.library.function}
     refused: dict[str, list[str]] = {}
     for node in all_nodes(result):
+        if node.op == "Const" and node.attr["dtype"].type != node.attr["value"].tensor.dtype:
+            raise MlcError(f"node {node.name!r} (Const) has no value of its own dtype")
         if node.op not in functions and not _is_safe(node.op):
             refused.setdefault(node.op, []).append(node.name)
     if refused:
@@ -82,7 +84,7 @@ def screened(graph_def: Any, tensors: Iterable[str]) -> Any:
 
 
 def drop_writes(graph_def: Any, outputs: Iterable[str]) -> None:
-    """Refuse state that bears on the outputs. Other state, such as an unused seed, stays as it is."""
+    """Refuse state that bears on the outputs. Other state, such as an unused seed, is frozen."""
     nodes = {node.name: node for node in graph_def.node}
     used = ancestors(nodes, outputs, controls=False)
     for node in all_nodes(graph_def):

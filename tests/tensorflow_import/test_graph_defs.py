@@ -51,10 +51,11 @@ def test_truncated(tmp_path, encoding):
         mlc.load(path)
 
 
-def test_a_malformed_node_is_an_error():
+@pytest.mark.parametrize(("op", "attr"), [("Const", "value"), ("Mul", "T")])
+def test_a_malformed_node_is_an_error(op, attr):
     proto = graph_def(layers)
-    del next(node for node in proto.node if node.op == "Const").attr["value"]
-    with pytest.raises(mlc.MlcError, match="missing attr 'value'"):
+    del next(node for node in proto.node if node.op == op).attr[attr]
+    with pytest.raises(mlc.MlcError, match=op):
         mlc.load(proto)
 
 
