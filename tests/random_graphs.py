@@ -249,7 +249,7 @@ class Maker:
         group = self.pick([1, channels, *[n for n in range(1, channels) if channels % n == 0]])
         width = self.pick(SIZES if group == 1 else [1, 1, 2, 3])
         bias = self.weights(group * width) if self.coin() else None
-        if self.coin(0.7) or not x.finite:
+        if self.coin(0.7):
             w = self.weights(group * width, channels // group, *attrs["kernel_shape"], scale=0.125)
             return self.node("Conv", x, w, bias, group=group, **attrs)
         if "pads" in attrs:

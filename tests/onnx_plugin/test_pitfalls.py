@@ -207,3 +207,17 @@ def test_a_default_is_not_folded(backend):
     compiled = mlc.compile(model, backend)
     for given in (IMAGE, feed, IMAGE):
         assert_same(compiled.run(given), onnxruntime(model, given))
+
+
+@pytest.mark.parametrize("attrs", ["strides = [2, 3]", "dilations = [2, 2], strides = [4, 1]"])
+def test_an_infinity_reaches_only_its_own_outputs_of_a_transposed_convolution(attrs, backend):
+    feed = {"x": IMAGE["x"].copy()}
+    feed["x"][0, 1, 3, 4] = INF
+    model = build(f"y = ConvTranspose<group = 2, {attrs}>(x, w)", feed, "y", w=floats(4, 3, 3, 2))
+    check(model, feed, backend)
+
+
+def test_a_transposed_convolution_with_many_phases(backend):
+    feed = {"x": floats(1, 3, 6)}
+    model = build("y = ConvTranspose<strides = [70]>(x, w)", feed, "y", w=floats(3, 2, 100))
+    check(model, feed, backend)

@@ -25,6 +25,7 @@ from .shapes import Ints
 Pads: TypeAlias = tuple[Ints, ...]  # (before, after) for each spatial axis
 Padding: TypeAlias = Pads | str | None  # or "same_upper", "same_lower"; None is no padding
 MAX_WINDOW, MAX_AXIS = 1 << 20, 1 << 27
+MAX_PHASES = 64  # of a transposed convolution, that get a kernel each
 
 
 def _spans(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
@@ -187,8 +188,8 @@ def conv_transpose(
 ) -> Value:
     """`w` is [channels, filters / groups, *kernel]. `pads` crop the result; negative ones grow it.
 
-    Outputs whose positions are equal modulo the stride form one ordinary convolution. All those
-    phases run as the channels of a single one, and are then interleaved.
+    Outputs whose positions are equal modulo the stride form one ordinary convolution. Those
+    phases come as the channels [groups, *strides, width], and are then interleaved.
     """
     (batch, channels, *sizes), (_, width, *kernel) = x.shape, w.shape
     n = len(sizes)
@@ -197,19 +198,11 @@ def conv_transpose(
     _check_limits(sizes, *spans, *strides, *itertools.chain(*pads))
     if min(*kernel, *strides, *dilations) < 1:
         raise MlcError("window sizes, strides and dilations must be positive")
-    reach = [-(-span // stride) for span, stride in zip(spans, strides, strict=True)]
-    w = op.pad(w, pads=((0, 0), (0, 0), *[(0, 1)] * n))  # the last tap is now a zero
-    for axis in range(n):
-        at = np.arange(reach[axis] * strides[axis]).reshape(reach[axis], -1)[::-1]
-        tap, between = np.divmod(at, dilations[axis])
-        tap = np.where((between == 0) & (at < spans[axis]), tap, kernel[axis])
-        w = op.gather(w, tap, axis=2 + 2 * axis)
-    # [groups, depth, width, reach 0, phase 0, ...] -> [*reach, depth, groups, *phases, width]
-    w = op.reshape(w, shape=(groups, channels // groups, *w.shape[1:]))
-    w = op.transpose(w, perm=(*range(3, 3 + 2 * n, 2), 1, 0, *range(4, 4 + 2 * n, 2), 2))
-    w = op.reshape(w, shape=(*reach, channels // groups, groups * math.prod(strides) * width))
-    window = {"strides": (1,) * n, "dilations": (1,) * n, "pads": [(r - 1, r - 1) for r in reach]}
-    y = op.convolve(channels_last(op, x), w, groups=groups, **window)
+    is_even = all(k % s == 0 and d == 1 for k, s, d in zip(kernel, strides, dilations, strict=True))
+    together = is_even or math.prod(strides) > MAX_PHASES
+    phases = _phases_together if together else _phases_apart
+    w = op.reshape(w, shape=(groups, channels // groups, width, *kernel))
+    y = phases(op, channels_last(op, x), w, strides, dilations)
     coarse = y.shape[1:-1]
     y = op.reshape(y, shape=(batch, *coarse, groups, *strides, width))
     pairs = [axis for i in range(n) for axis in (1 + i, n + 2 + i)]
@@ -220,6 +213,48 @@ def conv_transpose(
         stop = (sizes[axis] - 1) * strides[axis] + spans[axis] - after
         y = _window_of(op, y, axis + 1, before, stop)
     return channels_first(op, y if bias is None else y + bias)
+
+
+def _phases_together(op: Builder, x: Value, w: Value, strides: Ints, dilations: Ints) -> Value:
+    """One convolution. A phase with fewer taps gets zeros, which turn an infinity into NaN."""
+    (groups, depth, width, *kernel), n = w.shape, len(strides)
+    spans = _spans(kernel, dilations)
+    reach = [-(-span // stride) for span, stride in zip(spans, strides, strict=True)]
+    w = op.pad(w, pads=(*[(0, 0)] * 3, *[(0, 1)] * n))  # the last tap is now a zero
+    for axis in range(n):
+        at = np.arange(reach[axis] * strides[axis]).reshape(reach[axis], -1)[::-1]
+        tap, between = np.divmod(at, dilations[axis])
+        tap = np.where((between == 0) & (at < spans[axis]), tap, kernel[axis])
+        w = op.gather(w, tap, axis=3 + 2 * axis)
+    # [groups, depth, width, reach 0, phase 0, ...] -> [*reach, depth, groups, *phases, width]
+    w = op.transpose(w, perm=(*range(3, 3 + 2 * n, 2), 1, 0, *range(4, 4 + 2 * n, 2), 2))
+    w = op.reshape(w, shape=(*reach, depth, groups * math.prod(strides) * width))
+    window = {"strides": (1,) * n, "dilations": (1,) * n, "pads": [(r - 1, r - 1) for r in reach]}
+    return op.convolve(x, w, groups=groups, **window)
+
+
+def _phases_apart(op: Builder, x: Value, w: Value, strides: Ints, dilations: Ints) -> Value:
+    """One convolution for each phase, over just its own taps."""
+    (groups, depth, width, *kernel), n = w.shape, len(strides)
+    axes = list(zip(kernel, strides, dilations, strict=True))
+    reach = [(k - 1) * d // s for k, s, d in axes]
+    rows = (x.shape[0], *[size + r for size, r in zip(x.shape[1:-1], reach, strict=True)])
+    window = {"strides": (1,) * n, "dilations": [d // math.gcd(s, d) for _, s, d in axes]}
+    w, parts = op.transpose(w, perm=(*range(3, 3 + n), 1, 0, 2)), []
+    for phase in np.ndindex(*strides):
+        own, pads = w, []
+        for axis, (k, s, d) in enumerate(axes):
+            if (taps := np.flatnonzero(np.arange(k) * d % s == phase[axis])[::-1]).size:
+                own = op.gather(own, taps, axis=axis)
+                pads.append((taps[0] * d // s, reach[axis] - taps[-1] * d // s))
+        if len(pads) < n:
+            y = op.broadcast(op.const(0, x.dtype), shape=(*rows, groups * width))
+        else:
+            own = op.reshape(own, shape=(*own.shape[:n], depth, groups * width))
+            y = op.convolve(x, own, groups=groups, pads=pads, **window)
+        parts.append(y if groups == 1 else op.reshape(y, shape=(*rows, groups, width)))
+    filters = groups * len(parts) * width
+    return op.reshape(op.concat(*parts, axis=-1), shape=(*rows, filters))
 
 
 def _window_of(op: Builder, x: Value, axis: int, start: int, stop: int) -> Value:
