@@ -98,7 +98,7 @@ def _import(
         if node.name not in captured:
             return None
         tensor = captured[node.name]
-        return np.asarray(variables[id(tensor)] if id(tensor) in variables else tensor)
+        return np.asarray(variables.get(id(tensor), tensor))
 
     return import_graph_def(function.graph.as_graph_def(), inputs, outputs, context, stored)
 
