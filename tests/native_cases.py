@@ -109,6 +109,13 @@ def inverted_residual(op, w, x):
     return [results[0] + x, results[1]]
 
 
+@case((1, 7, 7, 40))
+def threads_that_split_channels(op, w, x):
+    wide = op.convolve(x, w(1, 1, 40, 900), **window(pads=((0, 0), (0, 0))))
+    y = op.convolve(wide, w(3, 3, 1, 900), **window(), groups=900)
+    return op.erf(y / 50 + op.reduce_mean(y, axes=(1, 2)))
+
+
 @case((3, 1100, 5), (2, 3, 17000))
 def reductions(op, w, x, long):
     return [

@@ -145,7 +145,7 @@ def _follows(chain: list[Launch], launch: Launch, uses: Counter[Buffer]) -> bool
     is_private = uses[image.buffer] == 2 and image.buffer.port is None
     if not (is_private and image.same_place(whole) and image.buffer.nbytes == 4 * image.size):
         return False
-    if result.buffer is not image.buffer or result.strides[1] != image.shape[3]:
+    if (result.buffer, result.dtype) != (image.buffer, F32) or result.strides[1] != image.shape[3]:
         return False
     others = [x.lines for x in chain if x.lines]
     written = {t.buffer for each in others for t in each.results} - {image.buffer}

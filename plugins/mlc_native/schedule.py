@@ -11,7 +11,7 @@ from mlc import Context, Node, Value
 from .code import F32, Dtype
 from .kernel import Function
 from .target import Target
-from .tensor import Tensor
+from .tensor import Buffer, Tensor
 from .window import Window
 
 Argument: TypeAlias = int | float | Tensor | Function
@@ -73,6 +73,8 @@ class Schedule:
     tensors: dict[Value, Tensor] = field(default_factory=dict)
     # Where a value would best be written: into an output, or its part of a concatenation.
     wishes: dict[Value, Tensor] = field(default_factory=dict)
+    # Results of which each thread wrote some columns, not some rows. Readers do best to follow.
+    by_columns: set[Buffer] = field(default_factory=set)
     nodes: list[Node] = field(default_factory=list)  # that launches are now being made for
 
     def tensor(self, value: Value) -> Tensor:

@@ -11,7 +11,10 @@ from native_cases import assert_close
 
 
 def layer(op, rng, x):
-    channels, kind = x.shape[-1], rng.choice(["pointwise", "depthwise", "direct", "pool"])
+    channels, kind = x.shape[-1], rng.choice(["pointwise", "depthwise", "direct", "pool", "scale"])
+    if kind == "scale":  # the reduction keeps it from being an epilogue
+        gate = op.reduce_max(x, axes=(1, 2))
+        return op.relu(x - gate / 4)
     height = 1 if kind == "pointwise" else int(rng.integers(1, 5))
     window = {
         "strides": (int(rng.choice([1, 1, 2, 3])), 1),

@@ -46,7 +46,8 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
     for out, tap in np.ndindex(strip.length, strip.taps):
         readers.setdefault(out * strip.stride + tap * strip.dilation, []).append((out, tap))
 
-    def compute(c: Val, mask: Val | None) -> None:
+    def compute(offset: Val, mask: Val | None) -> None:
+        c = first_channel + offset
         sums = [Var(k.const(FILL[strip.kind], F32, lanes)) for _ in range(strip.length)]
         with k.range(first_tap, last_tap) as tap_row:
             row = corner + c + tap_row * k["tap_step"]
@@ -67,7 +68,9 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
         first = line * k["out_width"] + left
         epilogue.write_rows(k, [total.value for total in sums], 0, first, c, mask)
 
-    row_part, strip_part = k.digits("strip_parts")
+    channel_part, row_part, strip_part = k.digits("row_parts", "strip_parts")
+    first_channel = channel_part * k["chunk"]
+    count = k.min(strip.channels - first_channel, k["chunk"])
     begin, end = k.share(row_part, k["row_parts"], k["lines"])
     with k.range(k["first_line"] + begin, k["first_line"] + end) as line:
         top, apart = line % k["out_height"] * k["stride_y"] - k["pad_y"], k["dilation_y"]
@@ -78,7 +81,7 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
             left = k.min(index * strip.length, k["out_width"] - strip.length)
             x = left * strip.stride - k["pad_x"]
             corner = plane + x * strip.pixel_step
-            k.vectors(strip.channels, lanes, epilogue.ragged, compute)
+            k.vectors(count, lanes, epilogue.ragged, compute)
     return k
 
 
@@ -107,7 +110,10 @@ def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array
     lines, strips = window.batch * window.out[0], ceil_div(window.out[1], strip.length)
     work = math.prod(window.kernel) + epilogue.formula.cost + 4
     cycles = window.pixels * ceil_div(channels, lanes) * work / 2
-    parts = s.parts(cycles, lines * strips)
+    parts, chunk = s.parts(cycles, lines * strips), channels
+    if parts > 1 and x.buffer in s.by_columns:
+        parts, chunk = 1, round_up(ceil_div(channels, s.threads), lanes)
+        s.by_columns.update(tensor.buffer for tensor in epilogue.results(finish))
     row_parts = min(parts, lines)
     arguments: dict[str, Argument] = {
         **{"x": x, "image_step": x.strides[0], "line_step": x.strides[1]},
@@ -119,7 +125,7 @@ def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array
         **dict(zip(("height", "width", "pad_y", "pad_x"), window.size + window.pad, strict=True)),
         **{"out_height": window.out[0], "out_width": window.out[1], "lines": lines},
         **{"strips": strips, "row_parts": row_parts, "strip_parts": parts // row_parts},
-        "first_line": 0,
+        **{"first_line": 0, "chunk": chunk},
         "tap_step": window.dilation[0] * x.strides[1],
         "fill": Tensor.of(np.full(lanes, FILL[kind], F32)),
     }
@@ -127,11 +133,12 @@ def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array
         padding = ((0, 0), (0, 0), (0, -channels % lanes))
         arguments["weights"] = Tensor.of(np.pad(without_denormals(weights), padding))
     method = "depthwise convolution" if kind == "conv" else f"{kind} pooling"
-    tasks = row_parts * (parts // row_parts)
+    tasks = ceil_div(channels, chunk) * row_parts * (parts // row_parts)
     s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, **arguments | finish)
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
-        return 1, {"first_line": first, "lines": last - first, "row_parts": 1, "strip_parts": 1}
+        span: dict[str, Argument] = {"first_line": first, "lines": last - first}
+        return 1, span | {"row_parts": 1, "strip_parts": 1, "chunk": channels}
 
     s.launches[-1].lines = Lines(window, x, epilogue.results(finish), cycles, select)
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from mlc import Node, Value
 
-from ..code import Dtype, Val, Var, bundle
+from ..code import F32, Dtype, Val, Var, bundle
 from ..formula import Formula
 from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div, round_up
+from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
 from ..tensor import Tensor, coalesce
+from ..window import Window
 from .transpose import by_squares
 
 STRIDED = 2  # a tensor's step along the vectors is 0, 1, or this, for any other
@@ -40,7 +41,7 @@ def elementwise(
     row_part, column_part = k.digits("column_parts")
     left = column_part * k["chunk"]
     width = k.min(k["columns"] - left, k["chunk"])
-    first, last = k.share(row_part, k["row_parts"], k["all_rows"])
+    first, last = (k["first_row"] + n for n in k.share(row_part, k["row_parts"], k["all_rows"]))
     inputs = len(tensors) - len(formula.results)
 
     def compute(starts: list[Val], column: Val, mask: Val | None) -> None:
@@ -100,15 +101,36 @@ def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Ten
     cycles = all_rows * ceil_div(columns, lanes) * (formula.cost / 2 + 2 * len(tensors))
     parts = s.parts(cycles, all_rows * ceil_div(columns, 256))
     row_parts = parts if all_rows >= 8 * parts else math.gcd(parts, all_rows)
-    chunk = round_up(ceil_div(columns, parts // row_parts), 64)
+    has_channels = shape[-1:] == (columns,) and order == sorted(order)
+    if parts > 1 and has_channels and any(tensor.buffer in s.by_columns for tensor in inputs):
+        parts, row_parts = s.threads, 1
+        s.by_columns.update(tensor.buffer for tensor in outputs)
+    chunk = round_up(ceil_div(columns, parts // row_parts), max(lanes * unroll, 16))
     arguments: dict[str, Argument] = {f"size{a}": n for a, (n, _) in enumerate(reversed(outer))}
     for i, tensor in enumerate(tensors):
         arguments |= {f"at{i}": tensor, f"row{i}": row_steps[i], f"step{i}": steps[i]}
         arguments |= {f"outer{i}_{a}": each[i] for a, (_, each) in enumerate(reversed(outer))}
     arguments |= {"rows": rows, "all_rows": all_rows, "row_parts": row_parts, "columns": columns}
-    arguments |= {"chunk": chunk, "column_parts": ceil_div(columns, chunk)}
+    arguments |= {"first_row": 0, "chunk": chunk, "column_parts": ceil_div(columns, chunk)}
     method = "elementwise" if formula.steps else "copy"
     s.launch(method, kernel, row_parts * ceil_div(columns, chunk), 0, **arguments)
+    if has_channels and len(shape) == 4 and row_parts == parts:
+        s.launches[-1].lines = _lines(inputs, outputs, cycles)
+
+
+def _lines(inputs: list[Tensor], outputs: list[Tensor], cycles: float) -> Lines | None:
+    """For a launch whose rows are the pixels of images."""
+    batch, height, width, channels = shape = outputs[0].shape
+    results = [view for t in outputs if (view := t.reshaped((1, t.size // channels, channels)))]
+    images = [t for t in inputs + outputs if t.shape == shape and t.dtype == F32]
+
+    def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
+        return 1, {"first_row": first * width, "all_rows": (last - first) * width, "row_parts": 1}
+
+    size, one = (height, width), (1, 1)
+    window = Window(batch, size, size, one, one, one, (0, 0))
+    fits = images and len(results) == len(outputs)
+    return Lines(window, images[0], results, cycles, select) if fits else None
 
 
 def _fits(columns: int, width: int) -> bool:

@@ -132,6 +132,8 @@ def multiply(
     s.launch(
         method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows
     )
+    if row_parts * batches < s.threads <= column_parts:
+        s.by_columns.update(tensor.buffer for tensor in epilogue.results(finish))
     line = image[0].out[1] if image else 0
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
@@ -152,7 +154,8 @@ def _split(s: Schedule, tiling: Tiling, depth: int, batches: int, gathers: bool)
     so much larger than the rows that reading them twice would cost more.
     """
     cache, rows = s.target.l2 // 4, tiling.rows
-    wanted = ceil_div(s.parts(batches * tiling.cycles(depth + 16), 1 << 30), batches)
+    cycles = max(tiling.cycles(depth + 16), depth * tiling.columns / 4)  # or to read the weights
+    wanted = ceil_div(s.parts(batches * cycles, 1 << 30), batches)
     fewest = min(ceil_div(rows * (depth + tiling.width), cache // 3), tiling.tiles)
     if depth * tiling.columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
         fewest = max(fewest, min(wanted, tiling.tiles // 4), ceil_div(rows * depth, cache // 16))

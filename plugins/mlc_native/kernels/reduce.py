@@ -84,14 +84,14 @@ def reduction(s: Schedule, node: Node) -> None:
     while out is None:
         cycles = outer * (20 + length * inner / lanes)
         pieces = ceil_div(length, MAX_RUN * (lanes if inner == 1 else 1))
-        if outer < s.threads and length >= 32 * s.threads:
+        if outer < s.threads and x.buffer not in s.by_columns and length >= 32 * s.threads:
             pieces = max(pieces, min(s.parts(2 * cycles, length), s.threads))
         if pieces == 1:
             to = out = s.result(node.output, lambda tensor: tensor.rows((outer, inner)))
         else:
             to = s.temporary((outer, pieces, inner))
         items = outer * pieces * blocks
-        tasks = s.parts(2 * cycles, items)
+        tasks = s.parts(cycles * (4 if x.buffer in s.by_columns else 2), items)
         arguments: dict[str, Argument] = {
             **{"x": x, "x_outer": x.strides[0], "x_step": x.strides[1], "length": length},
             **{"out": to, "out_outer": to.strides[0], "pieces": pieces, "inner": inner},
