@@ -25,7 +25,7 @@ def _draft_of(path: Path) -> Path:
 def new_file(path: Path) -> Iterator[BinaryIO]:
     if path.exists() and not path.is_file():  # a rename would replace /dev/null itself
         yield (buffer := io.BytesIO())
-        path.write_bytes(buffer.getbuffer())
+        path.write_bytes(buffer.getvalue())
         return
     path = Path(os.path.realpath(path)) if path.is_symlink() else path
     draft = _draft_of(path)
