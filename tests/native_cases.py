@@ -72,6 +72,17 @@ def convolution_in_one_dimension(op, w, x):
     return [op.convolve(x, w(5, 6, 9), **line), op.convolve(x, w(5, 1, 6), **line, groups=6)]
 
 
+@case((2, 6, 7, 5, 9))
+def windows_in_three_dimensions(op, w, x):
+    cube = window((2, 1, 2), ((2, 1), (0, 1), (1, 1)), (2, 1, 1))
+    return [
+        op.relu(op.conv(x, w(5, 6, 3, 2, 3), w(5), **cube)),
+        op.conv(x, w(6, 1, 2, 3, 3), **cube, groups=6),
+        op.max_pool(x, kernel=(3, 2, 3), **cube),
+        op.average_pool(x, kernel=(3, 2, 3), **cube),
+    ]
+
+
 @case((2, 19, 22, 35), (1, 7, 7, 128), (1, 9, 9, 128))
 def winograd(op, w, x, small, thirds):
     return [

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @mlc.hookimpl
 def mlc_passes() -> list[mlc.Pass]:
-    from . import decompose, fuse, layout, recognise, simplify, stops, weights
+    from . import decompose, fuse, layout, recognise, simplify, stops, volumes, weights
 
     return [
         stops.output_stops,
@@ -24,6 +24,7 @@ def mlc_passes() -> list[mlc.Pass]:
         recognise.recognise,
         decompose.decompose,
         decompose.lower_scans,
+        volumes.flatten_volumes,
         layout.sink_views,
         weights.fold_pads,
         weights.fold_scales,
