@@ -48,14 +48,22 @@ def test_every_instruction_set(name, level, monkeypatch):
 
 def test_every_tile_shape(shaped):
     sizes = [(rows, v * shaped.lanes - 1) for rows in range(1, 17) for v in range(1, 9)]
-    tilings = {(t.height, t.vectors): t for t in (Tiling.of(*size, shaped) for size in sizes)}
+    overlapping = [Tiling.of(*size, shaped, "overlap") for size in sizes]
+    tailed = [Tiling.of(*size, shaped, "tail") for size in sizes]
     rng, graph = np.random.default_rng(0), mlc.Graph()
     x, op = graph.add_input("x", mlc.Type(np.float32, (16, 5))), graph.builder()
-    data = rng.standard_normal((16, 5), np.float32)
-    pairs = [(t.rows, rng.standard_normal((5, t.columns), np.float32)) for t in tilings.values()]
-    graph.set_outputs([op.slice(x, axis=0, stop=rows) @ weights for rows, weights in pairs])
+    data, results, expected = rng.standard_normal((16, 5), np.float32), [], []
+    shapes = {(t.height, t.vectors): t for t in overlapping}
+    shapes |= {(t.height, t.vectors, t.rows % t.height): t for t in tailed}
+    for t in shapes.values():
+        rows, weights = op.slice(x, axis=0, stop=t.rows), rng.standard_normal((5, t.columns), "f4")
+        line, pointwise = op.reshape(rows, shape=(1, -1, 5)), window((1,), ((0, 0),), (1,))
+        is_tail = t.end == "tail"
+        results.append(line @ weights if is_tail else op.convolve(line, weights[None], **pointwise))
+        expected.append(data[None, : t.rows] @ weights)
+    graph.set_outputs(results)
     found = mlc.compile(graph, backend="native").run({"x": data})
-    assert_close(found.values(), [data[:rows] @ weights for rows, weights in pairs])
+    assert_close(found.values(), expected)
 
 
 SCHEMES = [Scheme(m, taps, s) for m in (2, 3, 4) for taps in range(2, 8) for s in (1, 2, 3)]

@@ -15,7 +15,7 @@ from ..schedule import Argument, Schedule, round_up
 from ..tensor import Tensor
 from .elementwise import as_rows, load
 from .matmul import computed_panels
-from .tile import LINE, Tile, Tiling, Walk
+from .tile import LINE, MANY_ROWS, Tile, Tiling, Walk
 
 
 @generator
@@ -80,7 +80,8 @@ def attention(s: Schedule, node: Node) -> None:
         fits = view and (steps is None or view.has_rows or view.strides[-1] in steps)
         return view if view and fits else as_rows(s, tensor, planes + last)
 
-    tiling = Tiling.of(queries, columns, s.target, overlaps=True)
+    usual = Tiling.of(MANY_ROWS, columns, s.target, "overlap")  # so that lengths share their code
+    tiling = replace(usual, rows=queries, height=min(usual.height, queries))
     key_tiling = replace(tiling, columns=keys)
     tensors = {
         "q": operand(0, (queries, depth), (1,)),

@@ -84,7 +84,7 @@ def convolve(s: Schedule, region: Region) -> None:
         depthwise.slide(s, region, window, x, weights[:, :, 0])
         return
     wide, wide_groups = _with_wider_groups(weights, groups, s.target.lanes)
-    tiling = Tiling.of(window.pixels, weights.shape[-1] // groups, s.target, overlaps=True)
+    tiling = Tiling.of(window.pixels, weights.shape[-1] // groups, s.target, "overlap")
     if scheme := winograd.best_scheme(s, window, wide, wide_groups):
         winograd.convolve(
             s, region, _view(window, wide_groups), window, x, wide, wide_groups, scheme

@@ -14,21 +14,21 @@ from ..tensor import Tensor, coalesce
 from ..window import Window
 from .elementwise import as_rows, copy
 from .epilogue import Epilogue, Region, View
-from .tile import LINE, Tile, Tiling, panels_of
+from .tile import LINE, Tile, Tiling, panels_of, tile
 
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
 MAX_IN_REGISTERS = 8  # the cost of an epilogue that is worth writing out for a whole tile
 
 
 def finish_rows(
-    k: Kernel, epilogue: Epilogue, tile: Tile, source: Val, place: tuple[Val, Val, Val], count: Val
+    k: Kernel, epilogue: Epilogue, shape: Tile, source: Val, place: tuple[Val, Val, Val], count: Val
 ) -> None:
     """Run the epilogue on `count` rows of a panel. `place` is their batch, row and column."""
-    (batch, top, left), lanes, width = place, tile.lanes, tile.width
+    (batch, top, left), lanes, width = place, shape.lanes, shape.width
     room = k["columns"] - left
     with k.when(room >= width), k.range(0, count, empty=False) as row:
-        value = (source + row * width + tile.offsets(k)).load(lanes)
-        epilogue.write(k, value, batch, top + row, left + tile.offsets(k), None)
+        value = (source + row * width + shape.offsets(k)).load(lanes)
+        epilogue.write(k, value, batch, top + row, left + shape.offsets(k), None)
     if not epilogue.ragged:
         return
     with k.when(room < width), k.range(0, room, lanes, empty=False) as column:
@@ -39,63 +39,76 @@ def finish_rows(
 
 
 def _finish_tile(
-    k: Kernel, epilogue: Epilogue, tile: Tile, sums: list[Var], place: tuple[Val, Val, Val]
+    k: Kernel, epilogue: Epilogue, shape: Tile, sums: list[Var], place: tuple[Val, Val, Val]
 ) -> None:
     # Only AVX-512 stores through a mask at full speed.
-    if epilogue.formula.cost > MAX_IN_REGISTERS or (epilogue.ragged and tile.lanes < 16):
-        tile.store(sums, k.scratch)
-        finish_rows(k, epilogue, tile, k.scratch, place, k.const(tile.height))
+    if epilogue.formula.cost > MAX_IN_REGISTERS or (epilogue.ragged and shape.lanes < 16):
+        shape.store(sums, k.scratch)
+        finish_rows(k, epilogue, shape, k.scratch, place, k.const(shape.height))
         return
-    batch, top, columns = *place[:2], place[2] + tile.offsets(k)
-    mask = k.first(k["columns"] - columns, tile.lanes) if epilogue.ragged else None
+    batch, top, columns = *place[:2], place[2] + shape.offsets(k)
+    mask = k.first(k["columns"] - columns, shape.lanes) if epilogue.ragged else None
     epilogue.write_rows(k, [total.value for total in sums], batch, top, columns, mask)
 
 
 @generator
-def product(epilogue: Epilogue, tile: Tile, is_deep: bool, streams: bool) -> Kernel:
+def product(
+    epilogue: Epilogue, shape: Tile, is_deep: bool, streams: bool, has_tail: bool
+) -> Kernel:
     """A task is a block of rows times some panels. While it does one, it prefetches the next.
 
     A deep product goes through a panel in chunks, and keeps its sums in scratch in between.
     One that streams has rows that are in no cache, and prefetches those too.
     """
-    k, height, width = Kernel(), tile.height, tile.width
+    k, height, width = Kernel(), shape.height, shape.width
     row_part, batch, column_part = k.digits("batches", "column_parts")
     first, last = k.share(row_part, k["row_parts"], k["tiles"])
     depth, begin, end = k["depth"], k["first_row"], k["end_row"]
-    top = k.min(begin + first * height, end - height)
+
+    def top_of(index: Val) -> Val:
+        return begin + index * height if has_tail else k.min(begin + index * height, end - height)
+
+    top = top_of(first)
     a = k.pointer("a") + batch * k["a_batch"] + top * k["a_row"]
     gathered = k.scratch + k["gathered_at"]
     with k.when(k["gathers"].ne(0)):
         count = k.min(begin + last * height, end) - top
         k.call(k.pointer("gather"), None, k.pointer("window"), gathered, a, top, count)
-    a, pace = k.select(k["gathers"].ne(0), gathered, a), tile.pace(last - first)
+    a, pace = k.select(k["gathers"].ne(0), gathered, a), shape.pace(last - first)
 
     def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
-        row, sums = k.min(begin + index * height, end - height), tile.zeros(k)
+        row, sums = top_of(index), shape.zeros(k)
         b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * k["b_step"]
         kept = k.scratch + (index - first + 1) * (height * width)
         with k.when(start > 0 if is_deep else k.const(False, BOOL)):
             for i, total in enumerate(sums):
-                total.value = (kept + i * width + tile.offsets(k)).load(tile.lanes)
+                total.value = (kept + i * width + shape.offsets(k)).load(shape.lanes)
         rows = a + (row - top) * k["a_step"] + start
         ahead = b + size * (k["b_step"] + (index - first) * pace)
         if streams:
             epilogue.prefetch(k, (batch, row, panel * width), height, width)
             with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
                 k.prefetch(bundle(rows + k["a_step"] * (height + i) for i in range(height)) + d)
-        tile.accumulate(sums, (rows, k["a_step"]), (b, k["b_step"]), size, (ahead, pace))
+        shape.accumulate(sums, (rows, k["a_step"]), (b, k["b_step"]), size, (ahead, pace))
         goes_on = start + size < depth if is_deep else k.const(False, BOOL)
         with k.when(goes_on):
-            tile.store(sums, kept)
+            shape.store(sums, kept)
         with k.when(~goes_on):
-            _finish_tile(k, epilogue, tile, sums, (batch, row, panel * width))
+            _finish_tile(k, epilogue, shape, sums, (batch, row, panel * width))
 
-    with (
-        k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel,
-        k.range(0, depth, k["chunk"], empty=False) as start,
-        k.range(first, last, empty=False) as index,
-    ):
-        run_tile(index, panel, start, k.min(depth - start, k["chunk"]))
+    def run_tail(panel: Val) -> None:
+        row, b = top_of(whole), k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"]
+        rows = a + (row - top) * k["a_step"]
+        k.call(k.pointer("tail"), None, rows, k["a_step"], b, k["b_step"], depth, k.scratch, b, 0)
+        finish_rows(k, epilogue, shape, k.scratch, (batch, row, panel * width), end - row)
+
+    whole = k.min(last, (end - begin) // height) if has_tail else last
+    with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
+        with k.range(0, depth, k["chunk"], empty=False) as start, k.range(first, whole) as index:
+            run_tile(index, panel, start, k.min(depth - start, k["chunk"]))
+        if has_tail:
+            with k.when(whole < last):
+                run_tail(panel)
     return k
 
 
@@ -113,7 +126,7 @@ def multiply(
     batches, panels, depth, width = b.shape
     epilogue, finish = region.bind(s, view, width)
     cache = s.target.l2 // 4  # in floats
-    chunk = ceil_div(depth, ceil_div(depth * width, cache // 8)) if tiling.tiles > 1 else depth
+    chunk = ceil_div(depth, ceil_div(depth * width, cache // 8)) if tiling.height > 2 else depth
     row_parts, column_parts = _split(s, tiling, depth, batches, bool(rows["gathers"]))
     block = ceil_div(tiling.tiles, row_parts) * tiling.height
     sums = round_up((tiling.height + block * (chunk < depth)) * width, LINE)
@@ -127,7 +140,12 @@ def multiply(
         **{"gather": b, "window": b},  # unused, unless `rows` replaces them
     }
     streams = batches * tiling.rows * (depth + tiling.columns) > STREAMING * cache
-    kernel = product(epilogue, tiling.tile(row_parts), chunk < depth, streams)
+    shape, has_tail = tiling.tile(row_parts), tiling.end == "tail"
+    if has_tail:
+        arguments["tail"] = tile(
+            replace(shape, height=tiling.rows % shape.height or 1, prefetches=0)
+        )
+    kernel = product(epilogue, shape, chunk < depth, streams, has_tail)
     scratch = sums + (block * a_step + LINE if rows["gathers"] else 0)
     s.launch(
         method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows
@@ -203,7 +221,7 @@ def matmul(s: Schedule, region: Region) -> None:
     batches, rows = math.prod(outer[:varying]), math.prod(outer[varying:]) * height
     a = _in_shape(s.tensor(left), a_shape).broadcast((*outer, height, depth))
     a = as_rows(s, a, (batches, rows, depth))
-    tiling = Tiling.of(rows, columns, s.target, overlaps=True)
+    tiling = Tiling.of(rows, columns, s.target, "tail")
     if right.const is not None and batches == 1:
         b = panels_of(s, right.const.reshape(depth, columns), 1, tiling)
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from ..target import Target
 from ..tensor import Tensor
 
 MAX_HEIGHT = 8  # each row of a tile takes a general register
+MANY_ROWS = 840  # every height divides it
 LINE = 16  # floats in a cache line
 Walk = tuple[Val, Val]  # a pointer and its step
+End = Literal["overlap", "spread", "tail"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Tile:
 
     def pace(self, calls: Val) -> Val:
         """Floats to prefetch per step, so that this many calls cover as much as one reads."""
-        return (calls + (self.width - 1)) // calls
+        return calls.code.min((calls + (self.width - 1)) // calls, LINE * self.prefetches)
 
 
 @generator
@@ -73,8 +75,8 @@ def tile(shape: Tile) -> Code:
 class Tiling:
     """Rows in tiles, and columns in panels.
 
-    Where the rows do not divide evenly, either the last tile overlaps the one before it, or some
-    tiles have a row less.
+    Where the rows do not divide evenly, `end` says what is done: the last tile may "overlap" the
+    one before it, some tiles may have a row less to "spread" it, or a short "tail" may follow.
     """
 
     rows: int
@@ -82,16 +84,21 @@ class Tiling:
     height: int
     vectors: int  # in a panel
     lanes: int
-    overlaps: bool
+    end: End
 
     @staticmethod
-    def of(rows: int, columns: int, target: Target, overlaps: bool = False) -> Tiling:
+    def of(rows: int, columns: int, target: Target, end: End = "spread") -> Tiling:
+        if end == "tail" and rows > 2:  # its shape, and so its code, is the same for any rows
+            return replace(Tiling.of(MANY_ROWS, columns, target), rows=rows, end=end)
         options = []
         for vectors in range(1, 9 if rows <= 2 else 6):
             room = (target.registers - 1 - vectors * (rows > 1)) // vectors
             for height in range(1, min(room, rows, MAX_HEIGHT) + 1):
-                even = ceil_div(rows, ceil_div(rows, height))
-                options.append(Tiling(rows, columns, even, vectors, target.lanes, overlaps))
+                even, kind = (
+                    ceil_div(rows, ceil_div(rows, height)),
+                    "overlap" if end == "tail" else end,
+                )
+                options.append(Tiling(rows, columns, even, vectors, target.lanes, kind))
         return min(options, key=lambda option: (option.cycles(1), -option.vectors))
 
     @property
@@ -107,15 +114,16 @@ class Tiling:
         return ceil_div(self.rows, self.height)
 
     def cycles(self, depth: int) -> float:
-        """Two FMAs a cycle, each four cycles long, and a little for every load."""
-        height = self.height if self.overlaps else self.rows / self.tiles
-        step = max(height * self.vectors / 2, 4) + 0.1 * (height + 1.5 * self.vectors)
+        """Two FMAs a cycle, each four cycles long, and a little for loads: most for weights."""
+        height = self.height if self.end == "overlap" else self.rows / self.tiles
+        step = max(height * self.vectors / 2, 4) + 0.1 * (height + 2.5 * self.vectors)
         return depth * step * self.panels * self.tiles
 
     def tile(self, row_parts: int | None = None) -> Tile:
         """With `row_parts`, a task's tiles between them prefetch the weights that come next."""
         calls = self.tiles // row_parts if row_parts else 1
         lines = ceil_div(self.width, LINE * calls) if calls > 1 else 0
+        lines = 1 if row_parts and self.end == "tail" else lines
         return Tile(self.height, self.vectors, self.lanes, lines)
 
     def arguments(self, shape: Tile) -> dict[str, Argument]:
