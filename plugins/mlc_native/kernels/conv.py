@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from enum import IntEnum
+from types import SimpleNamespace
 
 import numpy as np
 
 from mlc_ir import Array
 
-from ..code import I32, I64, Code, Val, Var
+from ..code import I32, I64, Code, Val, Var, bundle
 from ..kernel import generator
-from ..schedule import Argument, Schedule, round_up
+from ..schedule import Argument, Schedule, ceil_div, round_up
 from ..tensor import Tensor
 from ..window import Window
 from . import depthwise, winograd
@@ -21,56 +21,54 @@ from .matmul import multiply, plain_rows
 from .tile import LINE, Tiling, panels_of
 
 # What `gather` reads. A window is `rows` x `runs` runs of `length` floats. Steps count floats.
-Field = IntEnum(
-    "Field",
-    "OUT_HEIGHT OUT_WIDTH HEIGHT EXTENT IMAGE_STEP LINE_STEP STRIDE_Y STRIDE_X DILATION_Y"
-    " DILATION_X PAD_Y PAD_X ROWS RUNS LENGTH TO_STEP",
-    start=0,
+FIELDS = (
+    *("out_height", "out_width", "height", "extent", "image_step", "line_step"),
+    *("stride_y", "stride_x", "dilation_y", "dilation_x", "pad_y", "pad_x"),
+    *("rows", "runs", "length", "to_step"),
 )
 
 
 @generator
-def gather(lanes: int, is_short: bool) -> Code:
+def gather(lanes: int, vectors: int | None) -> Code:
     """gather(fields, to, image, first, count): the window of each of some pixels, as one row.
 
-    Stores are whole vectors, so one may overrun its run; the next run then overwrites that.
+    A short run has its number of `vectors` built in. Stores are whole vectors, so one may overrun
+    its run; the next run then overwrites that.
     """
     k = Code("pppii")
     words, to, image, first, count = k.parameters
-    f = {field: (replace(words, dtype=I64) + field).load() for field in Field}
-    done, length = Var(k.const(0)), f[Field.LENGTH]
+    f = SimpleNamespace(**{n: (replace(words, dtype=I64) + i).load() for i, n in enumerate(FIELDS)})
+    reach = vectors * lanes if vectors else (f.length + (lanes - 1)) & -lanes
 
-    def move(source: Val, at: Val, extent: Val, target: Val) -> None:
-        offsets = at.convert("trunc", I32) + k.iota(lanes)
-        target.store((source + at).load(lanes, offsets.within(extent.convert("trunc", I32))))
+    def copy_runs(source: Val, start: Val, extent: Val, corner: Val, pixels: Val) -> None:
+        """Between `begin` and `end`, whole vectors lie inside the line and need no mask."""
+        begin = k.min((k.max(-start, 0) + f.stride_x - 1) // f.stride_x, pixels)
+        end = k.max(k.min((extent - reach - start + f.stride_x) // f.stride_x, pixels), begin)
+        piece = bundle(k.const(lanes * v) for v in range(vectors or 1))
+        with (
+            k.range(begin, end) as pixel,
+            k.range(0, 1 if vectors else reach, lanes, empty=False) as i,
+        ):
+            value = (source + (start + pixel * f.stride_x + i) + piece).load(lanes)
+            (corner + (pixel * f.to_step + i) + piece).store(value)
+        with k.range(end - begin, pixels) as n, k.range(0, reach, lanes, empty=False) as i:
+            pixel = k.select(n < end, n - (end - begin), n)
+            at = start + pixel * f.stride_x + i
+            mask = (at.convert("trunc", I32) + k.iota(lanes)).within(extent.convert("trunc", I32))
+            (corner + (pixel * f.to_step + i)).store((source + at).load(lanes, mask))
 
+    done = Var(k.const(0))
     with k.repeat() as leave_if:
         leave_if(done.value >= count)
-        line, left = (
-            (first + done.value) // f[Field.OUT_WIDTH],
-            (first + done.value) % f[Field.OUT_WIDTH],
-        )
-        pixels = k.min(f[Field.OUT_WIDTH] - left, count - done.value)
-        plane = image + line // f[Field.OUT_HEIGHT] * f[Field.IMAGE_STEP]
-        top = line % f[Field.OUT_HEIGHT] * f[Field.STRIDE_Y] - f[Field.PAD_Y]
-        with k.range(0, f[Field.ROWS], empty=False) as row:
-            y = top + row * f[Field.DILATION_Y]
-            extent = k.select(y.within(f[Field.HEIGHT]), f[Field.EXTENT], 0)
-            source = plane + y * f[Field.LINE_STEP]
-            with k.range(0, f[Field.RUNS], empty=False) as run:
-                start = left * f[Field.STRIDE_X] + run * f[Field.DILATION_X] - f[Field.PAD_X]
-                corner = to + done.value * f[Field.TO_STEP] + (row * f[Field.RUNS] + run) * length
-                with k.range(0, pixels, empty=False) as pixel:
-                    at, target = (
-                        start + pixel * f[Field.STRIDE_X],
-                        corner + pixel * f[Field.TO_STEP],
-                    )
-                    reach = lanes if is_short else (length + (lanes - 1)) & -lanes
-                    inside = (at >= 0) & (at + reach <= extent)
-                    with k.when(inside), k.range(0, reach, lanes, empty=False) as i:
-                        (target + i).store((source + at + i).load(lanes))
-                    with k.when(~inside), k.range(0, reach, lanes, empty=False) as i:
-                        move(source, at + i, extent, target + i)
+        line, left = (first + done.value) // f.out_width, (first + done.value) % f.out_width
+        pixels = k.min(f.out_width - left, count - done.value)
+        plane = image + line // f.out_height * f.image_step
+        top = line % f.out_height * f.stride_y - f.pad_y
+        with k.range(0, f.rows, empty=False) as row, k.range(0, f.runs, empty=False) as run:
+            y, start = top + row * f.dilation_y, left * f.stride_x + run * f.dilation_x - f.pad_x
+            corner = to + done.value * f.to_step + (row * f.runs + run) * f.length
+            extent = k.select(y.within(f.height), f.extent, 0)
+            copy_runs(plane + y * f.line_step, start, extent, corner, pixels)
         done.value += pixels
     return k
 
@@ -113,6 +111,7 @@ def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argu
     runs, length = (1, window.kernel[1] * depth) if joined else (window.kernel[1], depth)
     # Room for the last run's overrun, in an odd number of lines to spread rows over cache sets.
     step = round_up(window.kernel[0] * runs * length + -length % s.target.lanes, LINE) | LINE
+    vectors = ceil_div(length, s.target.lanes)
     fields = [
         *(*window.out, window.size[0], (window.size[1] - 1) * pixel + depth, *x.strides[:2]),
         *(
@@ -124,7 +123,7 @@ def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argu
     ]
     return {
         **{"a": x, "a_batch": depth, "a_row": 0, "a_step": step, "gathers": 1},
-        "gather": gather(s.target.lanes, length <= s.target.lanes),
+        "gather": gather(s.target.lanes, vectors if vectors <= 4 else None),
         "window": Tensor.of(np.array(fields, I64)),
     }
 
