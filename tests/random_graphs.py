@@ -98,6 +98,11 @@ class Maker:
     def axis(self, x):
         return self.between(-len(x.shape), len(x.shape) - 1)
 
+    def divisor(self, x):
+        """Which of 0 and -0 is the larger is left open, so after a maximum -0 becomes 0."""
+        compares = any(n.op_type in ("Max", "Min", "Relu", "Clip", "MaxPool") for n in self.nodes)
+        return self.node("Add", x, self.constant(0), exact=True) if compares else x
+
     def step_activation(self, x):
         kinds = "Relu LeakyRelu Sigmoid Tanh Abs Neg Erf Softplus HardSigmoid Identity"
         kinds += " Elu Selu Softsign Gelu Mish HardSwish" * x.finite
@@ -110,6 +115,7 @@ class Maker:
             kind = self.pick(
                 ["Exp", "Log", "Sqrt", "Reciprocal", "Floor", "Ceil", "Round", "Sin", "Cos"]
             )
+            x = self.divisor(x) if kind == "Reciprocal" else x
             return self.node(kind, x, finite=kind in ("Floor", "Ceil", "Round", "Sin", "Cos"))
 
     def step_clip(self, x):
@@ -120,7 +126,7 @@ class Maker:
         y = self.partner(x)
         kind = self.pick(["Add", "Sub", "Mul", "Add", "Mul", "Max", "Min", *["Div"] * y.exact])
         if kind == "Div":
-            return self.node(kind, x, y, finite=False) if x.exact else None
+            return self.node(kind, x, self.divisor(y), finite=False) if x.exact else None
         operands = self.random.sample([x, y], 2)
         return self.node(kind, *operands, exact=kind != "Mul")
 
