@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -70,9 +71,14 @@ def scratch(name: str, shape: Sequence[int], dtype: Any) -> Array:
         return np.ndarray(shape, dtype, _local.__dict__[name])
 
 
+# Idle blocks by size. A model may have hundreds of segments, which take turns with the same few.
+_spares: weakref.WeakValueDictionary[int, deque[Array]] = weakref.WeakValueDictionary()
+
+
 def with_memory(size: int) -> Callable[..., Any]:
     """Lend `function(memory, *inputs)` working memory that no other call is using."""
-    spare: list[Array] = []
+    size = 1 << (size - 1).bit_length()  # pages that are never touched cost nothing
+    spare = _spares.setdefault(size, deque())
 
     def run(function: Callable[..., list[Array]], *inputs: Array) -> list[Array]:
         try:

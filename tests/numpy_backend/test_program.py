@@ -155,3 +155,18 @@ def test_export_names_the_node_that_it_cannot_write(tmp_path, caplog):
     compiled(graph).save(tmp_path / "m.mlc")
     assert "(coarse) has no form in plain NumPy" in caplog.text
     assert not (tmp_path / "m.mlc" / "model.py").exists()
+
+
+def test_segments_share_their_working_memory():
+    def build(op, x):
+        for _ in range(12):  # the interpreter runs `coarse`, which ends a segment
+            x = op.emit(coarse, [op.softmax(op.softmax(x, axis=-1), axis=-1)])[0]
+        return x
+
+    graph, feed = make(build)
+    model = compiled(graph)
+    tracemalloc.start()
+    size = model.run(feed)["file"].nbytes
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert model.plan(feed).memory >= 12 * size and kept < 2 * size
