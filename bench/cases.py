@@ -4,7 +4,8 @@ import contextlib
 
 import numpy as np
 
-from mlc.commands.bench.harness import PEERS, TOLERANCE, UNFUSED, Engine
+from mlc.accuracy import TOLERANCE
+from mlc.commands.bench.harness import PEERS, UNFUSED, Engine
 
 from . import models
 

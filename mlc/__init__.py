@@ -1,7 +1,6 @@
 """mlc: a plugin-based compiler for ML models on CPU."""
 
 from mlc_ir import (
-    ASSOCIATIVE,
     COMMUTATIVE,
     ELEMENTWISE,
     Builder,
@@ -27,7 +26,6 @@ from .model import Model
 from .passes import Pass, graph_pass, rewrite_pass
 
 __all__ = [
-    "ASSOCIATIVE",
     "COMMUTATIVE",
     "ELEMENTWISE",
     "Backend",

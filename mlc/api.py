@@ -33,8 +33,7 @@ def load(
     )
     with compiling():
         graph = context.load(source)
-    if context.options.outputs is not None:
-        select_outputs(graph, context.options.outputs)
+    select_outputs(graph, context.options.outputs)
     return graph
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+__all__ = ["MANY_CALLERS", "limited"]
+
 _BLAS = ThreadpoolController().select(user_api="blas")
 # The OpenBLAS of NumPy's wheels has one limit for the whole process. With that at 1, our threads
 # can each call it on a block of their own. Any other BLAS gets one caller, and shares the work.
@@ -23,11 +25,10 @@ class _Serial:
     def __init__(self) -> None:
         self._lock, self._runs = threading.Lock(), 0
         self._saved: list[int] = []
-        if hasattr(os, "register_at_fork"):
-            lock = self._lock
-            os.register_at_fork(
-                before=lock.acquire, after_in_parent=lock.release, after_in_child=self._forked
-            )
+        lock = self._lock
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=self._forked
+        )
 
     def __enter__(self) -> None:
         with self._lock:

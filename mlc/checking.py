@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mlc_ir import Graph, MlcError, Node, Type, interpret, verify
 
-from .context import Context
+from .accuracy import errors, rounding_tolerance
+from .context import Context, Remark
 from .errors import CheckFailed
 from .feeds import check_feed, check_shapes
 from .passes import LOWERING
@@ -20,8 +21,6 @@ from .samples import sample
 if TYPE_CHECKING:
     from .model import Model
 
-# The error that rounding may cause, as a share of a tensor's largest element.
-TOLERANCE, NARROW_TOLERANCE = 1e-4, 2e-2
 TRIAL_SIZES = (3, 32, 64, 224)  # for unknown sizes other than the batch, until one works
 
 
@@ -81,7 +80,7 @@ class Checker:
             outputs = _run(self.graph, self.inputs)
         except MlcError as error:
             raise CheckFailed(f"{who} made a graph that does not run: {error}") from error
-        tolerance = _tolerance(self.before)
+        tolerance = rounding_tolerance(self.before)
         error_seen, finding = _worst(expected, outputs, tolerance)
         if finding and error_seen < max_error:
             message = f"{who} approximates, within its max_error of {max_error:g}: {finding}"
@@ -118,8 +117,8 @@ def check_model(model: Model, feed: Mapping[str, Any], context: Context) -> str:
     if reason := _unrepeatable(graph):
         return f"structure only, since {reason}"
     context.progress("comparing with the interpreter")
-    expected, outputs = _run(graph, _arguments(graph, feed)), model.run(feed)
-    error, finding = _worst(expected, outputs, _tolerance(graph))
+    expected, outputs = interpreted(graph, feed), model.run(feed)
+    error, finding = _worst(expected, outputs, rounding_tolerance(graph))
     lowering = [p for p in context.registry.passes if p.default and p.stage in LOWERING]
     if finding and error >= sum(each.max_error for each in lowering):
         raise CheckFailed(
@@ -128,6 +127,16 @@ def check_model(model: Model, feed: Mapping[str, Any], context: Context) -> str:
             "  `mlc debug --compare interpreter` finds the first kernel that does."
         )
     return f"within {error:.1e} of the interpreter, relative to the largest output"
+
+
+def interpreted(graph: Graph, feed: Mapping[str, Any]) -> dict[str, Any]:
+    return _run(graph, _arguments(graph, feed))
+
+
+def caveats(remarks: Iterable[Remark]) -> list[str]:
+    """What the checks found short of a failure."""
+    found = (each.message for each in remarks if each.kind in ("approximation", "unchecked"))
+    return list(dict.fromkeys(found))
 
 
 def _unrepeatable(graph: Graph) -> str:
@@ -177,12 +186,6 @@ def _tensors(graph: Graph, inputs: list[Any]) -> dict[str, tuple[Node, Any]]:
     return found
 
 
-def _tolerance(graph: Graph) -> float:
-    dtypes = {value.type.dtype for each in graph.graphs() for value in each.values()}
-    is_narrow = any(d is not None and "float" in d.name and d.itemsize < 4 for d in dtypes)
-    return NARROW_TOLERANCE if is_narrow else TOLERANCE
-
-
 def _worst(expected: dict[str, Any], found: dict[str, Any], tolerance: float) -> tuple[float, str]:
     """The largest error among the outputs and, if one is beyond rounding, words for it."""
     measured = {name: _difference(data, found[name], tolerance) for name, data in expected.items()}
@@ -202,12 +205,9 @@ def _difference(expected: Any, found: Any, tolerance: float) -> tuple[float, str
         return 0.0, ""
     if expected.dtype.kind == "O":
         return math.inf, "holds other strings"
-    a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else float) for x in (expected, found))
-    finite = np.isfinite(a) & np.isfinite(b)
-    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+    gap, error = errors(found, expected)
+    if gap == math.inf:
         return math.inf, "differs in where it is NaN or infinite"
-    gap, largest = (float(np.abs(x).max(initial=0)) for x in (a[finite] - b[finite], a[finite]))
-    error = gap / largest if largest else math.inf if gap else 0.0
     if error <= tolerance and ("float" in expected.dtype.name or expected.dtype.kind == "c"):
         return error, ""
     return error, f"is off by {gap:.3g}, which is {error:.2g} of its largest element"

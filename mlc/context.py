@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mlc_ir import Graph, Node, Op
+from mlc_ir import Graph, MlcError, Node, Op
 
 from .backend import Backend
 from .cache import Cache
+from .errors import blaming
 from .passes import LOWERING
 from .progress import log
 from .registry import Registry
@@ -77,6 +78,21 @@ class Context:
         from .loading import import_graph
 
         return import_graph(source, self)
+
+    def format_of(self, source: Any) -> str:
+        """The name of the importer that `load` would use."""
+        from .loading import as_source, find_importer
+
+        return find_importer(as_source(source), self).name
+
+    def save(self, graph: Graph, path: Path) -> None:
+        """Export in the format that the suffix names. The exporter may edit the graph."""
+        exporter = self.registry.exporter(path)
+        with blaming(f"exporter {exporter.name} cannot write {path}"):
+            try:
+                exporter.save(graph, path, self)
+            except OSError as error:
+                raise MlcError(f"cannot write {path}: {error.strerror or error}") from error
 
     def lower(self, graph: Graph) -> None:
         """Run the lowering passes, as a backend must on the body of a loop that it claims."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Array, MlcError, Type
+from mlc_ir import Array, Graph, MlcError, Type, Value
 
 
 def input_name(name: str, known: Collection[str]) -> str:
@@ -65,6 +65,11 @@ def batch_of_one(type: Type) -> Type:
     if not type.shape or isinstance(type.shape[0], int):
         return type
     return Type(type.dtype, (1, *type.shape[1:]), type.container)
+
+
+def bound_inputs(graph: Graph, types: Mapping[str, Type]) -> list[Type | Value]:
+    """For each input, its type or else its default, as `specialize` takes them."""
+    return [types.get(v.name) or Graph().constant(graph.defaults[v.name]) for v in graph.inputs]
 
 
 def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:

@@ -30,4 +30,4 @@ class Exporter:
 
 
 class ShapesNeeded(MlcError):
-    """An importer cannot go on without input shapes, so the import waits for the first run."""
+    """An importer or an exporter needs input shapes. It is called again once they are known."""

@@ -1,4 +1,4 @@
-"""The six hooks. Each only returns things to register."""
+"""The six hooks. Each only returns things to register. Error messages quote the docstrings."""
 
 from __future__ import annotations
 
@@ -22,29 +22,29 @@ hookspec = pluggy.HookspecMarker("mlc")
 
 @hookspec
 def mlc_ops() -> Iterable[Op] | None:
-    """Ops, made with `mlc.primitive` or `mlc.composite`."""
+    """Ops are made with `@mlc.primitive(...)` or `@mlc.composite()`."""
 
 
 @hookspec
 def mlc_importers() -> Iterable[Importer] | None:
-    """Readers of model formats."""
+    """An `mlc.Importer` reads a model format."""
 
 
 @hookspec
 def mlc_exporters() -> Iterable[Exporter] | None:
-    """Writers of model formats."""
+    """An `mlc.Exporter` writes a model format."""
 
 
 @hookspec
 def mlc_passes() -> Iterable[Pass] | None:
-    """Passes, made with `mlc.graph_pass` or `mlc.rewrite_pass`."""
+    """Passes are made with `@mlc.graph_pass()` or `mlc.rewrite_pass(name, rules)`."""
 
 
 @hookspec
 def mlc_backends() -> Iterable[Backend] | None:
-    """Code generators."""
+    """A backend is an instance of a subclass of `mlc.Backend`."""
 
 
 @hookspec
 def mlc_commands() -> Iterable[click.Command] | None:
-    """Subcommands of `mlc`."""
+    """Commands are made with `@mlc.command()` or `@click.command()`."""

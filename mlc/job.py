@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from mlc_ir import Array, Graph, MlcError, Type
 
 from . import api
-from .context import Context, Remark
+from .context import Context
 from .feeds import batch_of_one, check_shapes
 from .loading import select_outputs
 from .model import Model
@@ -52,8 +52,7 @@ class Job:
         """The graph as imported."""
         with self.progress("importing"):
             graph = self.context.load(self.source)
-        if self.context.options.outputs is not None:
-            select_outputs(graph, self.context.options.outputs)
+        select_outputs(graph, self.context.options.outputs)
         return graph
 
     def compile(self, source: Any = None, **options: Any) -> Model:
@@ -99,12 +98,6 @@ class Job:
         """The plan that runs these inputs."""
         with self.progress("compiling"):
             return model.plan(feed)
-
-    def report_checks(self, remarks: Sequence[Remark]) -> None:
-        """Pass on what --verify found short of a failure."""
-        found = [each.message for each in remarks if each.kind in ("approximation", "unchecked")]
-        for message in dict.fromkeys(found):
-            self.note(f"note: {message}")
 
 
 def _input_types(model: Model | Graph) -> dict[str, Type]:
@@ -165,6 +158,8 @@ def command(
     """
     import click
 
+    if callable(name):
+        raise MlcError("write @mlc.command(), with parentheses")
     path = click.Path(path_type=Path, readable=False)
     shared = _shared_options(compiles)
     params = [click.Argument(["model"], type=path), *shared]

@@ -9,7 +9,7 @@ MAX_DEPTH = 24  # of subgraphs in subgraphs
 MAX_BYTES = 32 << 30  # of one tensor, and of a plan's working memory
 
 
-def check_structure(graph: Graph) -> None:
+def check_graph(graph: Graph) -> None:
     count, pending = 0, [(graph, 0)]
     while pending:
         graph, depth = pending.pop()

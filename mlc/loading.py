@@ -16,7 +16,7 @@ from .frozen import Frozen
 
 
 def _copy(graph: Graph, context: Context) -> Graph:
-    limits.check_structure(graph)  # first, since copying recurses into subgraphs
+    limits.check_graph(graph)  # first, since copying recurses into subgraphs
     copy, ops = graph.copy(), {**graph.ops, **context.ops}
     for each in copy.graphs():
         each.ops = ops
@@ -38,7 +38,7 @@ def import_graph(source: Any, context: Context) -> Graph:
         graph = importer.load(source, context)
         if not isinstance(graph, Graph):
             raise TypeError(f"it returned {type(graph).__name__}, not a Graph")
-    limits.check_structure(graph)
+    limits.check_graph(graph)
     return graph
 
 
@@ -76,8 +76,10 @@ def _check_readable(path: Path) -> None:
         raise MlcError(f"{path} is neither a file nor a folder")
 
 
-def select_outputs(graph: Graph, names: tuple[str, ...]) -> None:
-    """Make the graph compute these tensors instead of its own outputs."""
+def select_outputs(graph: Graph, names: tuple[str, ...] | None) -> None:
+    """Make the graph compute these tensors, if any are given, instead of its own outputs."""
+    if names is None:
+        return
     values = {value.name: value for value in graph.values() if value.name} | graph.outputs
     chosen = {}
     for name in names:

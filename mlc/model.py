@@ -18,7 +18,7 @@ from mlc_ir import Graph, MlcError, Type, specialize
 
 from . import artifact
 from .context import Context, Remark
-from .feeds import batch_of_one, check_feed, check_shapes, shapes_of
+from .feeds import batch_of_one, bound_inputs, check_feed, check_shapes, shapes_of
 from .formats import ShapesNeeded
 from .frozen import Frozen
 from .loading import as_source
@@ -142,16 +142,15 @@ class Model:
 
     def _export(self, file: Path) -> None:
         """Write the NumPy program, if it can be had. An unknown batch is taken as 1."""
-        program, exporters = self._program(), self._context.registry.exporters.values()
+        portable, context = self._program().portable, self._context.fork(verify=False)
         sized = {name: batch_of_one(type) for name, type in self._latest_types().items()}
-        for exporter in [each for each in exporters if file.suffix in each.suffixes][:1]:
-            try:
-                graph = specialize(program.portable, program.bound(sized))
-                exporter.save(graph, file, self._context.fork(verify=False))
-            except MlcError as error:
-                log.warning("the artifact has no %s: %s", file.name, error)
-                for partial in file.parent.iterdir():
-                    partial.unlink()
+        try:  # not through `context.save`: a full disk must fail the whole artifact
+            graph = specialize(portable, bound_inputs(portable, sized))
+            context.registry.exporter(file).save(graph, file, context)
+        except MlcError as error:
+            log.warning("the artifact has no %s: %s", file.name, error)
+            for partial in file.parent.iterdir():
+                partial.unlink()
 
     def _program(self, shapes: Mapping[str, Any] | None = None) -> Program:
         """Imported at once, unless the importer has to wait for the shapes of the first run."""

@@ -12,18 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import (
-    ELEMENTWISE,
-    VIEW,
-    Graph,
-    Subgraph,
-    Type,
-    Value,
-    boundary,
-    interpret,
-    run_node,
-    specialize,
-)
+from mlc_ir import ELEMENTWISE, VIEW, Graph, Type, Value, boundary, interpret, specialize
+from mlc_ir.interpreter import Subgraph, run_node
 
 from . import limits
 from .backend import Executable, Step
@@ -186,7 +176,7 @@ def _partition(
             reads = graph.inputs
             writes = [v for v in dict.fromkeys(graph.outputs.values()) if v.producer]
         part = graph.extract(nodes, reads, {str(i): value for i, value in enumerate(writes)})
-        context.progress(f"generating code for {len(nodes)} nodes")
+        context.progress("generating code")
         segments.append((context.backend.compile(part, context), reads, writes))
     return segments
 

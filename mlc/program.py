@@ -20,6 +20,7 @@ from mlc_ir import Graph, MlcError, Type
 
 from . import artifact
 from .context import Context, Remark
+from .feeds import bound_inputs
 from .fingerprints import built_in, checksum_file, digest, own_code
 from .frozen import Frozen
 from .loading import find_importer, import_graph, refuse_opaque, select_outputs, title
@@ -68,11 +69,6 @@ class Program:
     def portable(self) -> Graph:
         return self._thaw("portable")
 
-    def bound(self, types: Mapping[str, Type]) -> list[Any]:
-        """For each input, its type or else its default."""
-        defaults = self.portable.defaults
-        return [types.get(name) or Graph().constant(defaults[name]) for name in self.outline.inputs]
-
     def plan(self, types: Mapping[str, Type]) -> Plan:
         context = self._context.fork()
         if not (self._setting and self.outline.content):
@@ -88,7 +84,7 @@ class Program:
 
     def _compile(self, types: Mapping[str, Type], context: Context) -> Plan:
         try:
-            return Plan(self.portable, self.bound(types), context)
+            return Plan(self.portable, bound_inputs(self.portable, types), context)
         except (MlcError, MemoryError):
             raise
         except Exception as error:
@@ -100,8 +96,7 @@ class Program:
         context = self._context.fork()
         self.imported = import_graph(source, context)
         self.portable = graph = self.imported.copy()
-        if context.options.outputs is not None:
-            select_outputs(graph, context.options.outputs)
+        select_outputs(graph, context.options.outputs)
         context.run_stages(graph, PORTABLE)
         refuse_opaque(graph, title(source))
         content = ""

@@ -104,9 +104,8 @@ class Registry:
                 items = each.function() or ()
                 for item in items if isinstance(items, Iterable) else [items]:
                     if not isinstance(item, kind):
-                        raise MlcError(
-                            f"it returned a {type(item).__name__}, not a {kind.__name__}"
-                        )
+                        what, wanted = type(item).__name__, getattr(hooks, hook).__doc__
+                        raise MlcError(f"it returned a {what}, not a {kind.__name__}. {wanted}")
                     name = item.name  # type: ignore[attr-defined]
                     owner = self._owners.setdefault((hook, name), each.plugin_name)
                     if name in found or owner != each.plugin_name:
@@ -165,6 +164,12 @@ class Registry:
         if name not in by_name:
             raise unknown("pass", name, by_name)
         return by_name[name]
+
+    def exporter(self, path: Path) -> Exporter:
+        by_suffix = {suffix: each for each in self.exporters.values() for suffix in each.suffixes}
+        if path.suffix.lower() not in by_suffix:
+            raise MlcError(f"no exporter writes {path}; the suffixes are {' '.join(by_suffix)}")
+        return by_suffix[path.suffix.lower()]
 
     def backend(self, name: str) -> Backend:
         if name == "auto" and self.backends:

@@ -1,4 +1,4 @@
-"""Assertions for the tests of a plugin. Each takes `plugins` and the other options of `compile`."""
+"""For the tests of a plugin. Each assertion takes the options of `compile`, such as `plugins`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 from mlc_ir import Graph, Rule, from_text, to_text
 
 from . import checking
+from .accuracy import relative_error, rounding_tolerance
 from .api import make_context
 from .context import Context
 from .hooks import hookimpl
@@ -19,7 +20,7 @@ from .pass_options import parse_passes
 from .passes import Pass, rewrite_pass
 from .pipeline import run_passes
 
-__all__ = ["assert_rewrites", "check_model", "check_pass"]
+__all__ = ["assert_rewrites", "check_model", "check_pass", "relative_error", "rounding_tolerance"]
 
 
 def check_pass(

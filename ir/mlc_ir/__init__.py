@@ -1,10 +1,10 @@
 """mlc's intermediate representation. It knows nothing of plugins, files or backends."""
 
 from . import ops as _ops  # noqa: F401  (defines the core ops)
-from .builder import Builder, specialize
+from .builder import Builder, refold, specialize
 from .errors import MlcError, NotStatic
 from .graph import Graph, Node, Value, boundary
-from .interpreter import Subgraph, interpret, run_node
+from .interpreter import interpret
 from .op import (
     ASSOCIATIVE,
     COMMUTATIVE,
@@ -40,7 +40,6 @@ __all__ = [
     "NotStatic",
     "Op",
     "Rule",
-    "Subgraph",
     "Type",
     "Value",
     "apply_rules",
@@ -51,8 +50,8 @@ __all__ = [
     "normal_axis",
     "ops_in",
     "primitive",
+    "refold",
     "rule",
-    "run_node",
     "specialize",
     "to_text",
     "verify",

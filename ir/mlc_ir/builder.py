@@ -5,23 +5,20 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from .errors import MlcError, NodeError, NotStatic
+from .errors import BAD_OPERANDS, MlcError, NotStatic, blame
 from .graph import Graph, Node, Value
-from .op import ELEMENTWISE, IMPURE, INLINE, Op
-from .types import Type, broadcast_shapes
+from .inference import FEW_ELEMENTS, check_results, infer_types, stand_ins
+from .op import ELEMENTWISE, IMPURE, INLINE, Op, as_list
+from .types import Type
 
 # Folding may make a constant of this many elements, or one as large as its operands together.
 MAX_FOLDED_ELEMENTS = 1 << 22
 # One builder's folds together may make this many, plus some copies of the constants they read.
 FOLD_BUDGET, FOLDED_COPIES = 1 << 26, 8
-FEW_ELEMENTS = 64  # shapes and axes, which are always folded
-# What a rule or a NumPy meaning raises on operands or attributes that make no sense.
-BAD_OPERANDS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
 class Builder:
@@ -149,7 +146,7 @@ class Builder:
             raise self._blame(error, op) from error
 
     def _blame(self, error: Exception, op: Op) -> MlcError:
-        return blame(error, op, self.name or next(iter(self.sources), ""))
+        return blame(error, op.name, self.name or next(iter(self.sources), ""))
 
     def inline(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Add another graph's nodes, typed afresh for these inputs, and return its outputs."""
@@ -178,89 +175,6 @@ class Builder:
         return graph
 
 
-def as_list(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, list | tuple) else [results]
-
-
-def check_results(results: Sequence[Any], types: Sequence[Type]) -> None:
-    """Generated code trusts the types, so an op's NumPy meaning must keep to its type rule."""
-    if len(results) != len(types):
-        raise MlcError(f"it gave {len(results)} results, but its type rule says {len(types)}")
-    for data, type in zip(results, types, strict=True):
-        if not type.container and not type.admits(Type.of(data)):
-            raise MlcError(f"it gave {Type.of(data)}, but its type rule says {type}")
-
-
-def blame(error: Exception, op: Op, name: str) -> MlcError:
-    """The error again, naming the outermost node that it came from."""
-    reason = error.reason if isinstance(error, NodeError) else str(error) or type(error).__name__
-    return NodeError(
-        f"node {name!r} ({op.name}): {reason}" if name else f"{op.name}: {reason}", reason
-    )
-
-
-def stand_ins(graph: Graph, values: Sequence[Value | Type | None]) -> list[Any]:
-    """Inputs and constants of `graph` that look like these values."""
-
-    def stand_in(like: Value | Type) -> Value:
-        if isinstance(like, Type):
-            return graph.add_input("", like)
-        return graph.add_input("", like.type) if like.const is None else graph.constant(like.const)
-
-    return [like and stand_in(like) for like in values]
-
-
-_inferred: ContextVar[dict[Any, Any]] = ContextVar("inferred")
-
-
-def infer_types(
-    op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], ops: Mapping[str, Op]
-) -> list[Type]:
-    if Graph not in map(type, attrs.values()):
-        return _apply_type_rule(op, inputs, attrs, ops)
-    # A rule may type its subgraph several times, which would be exponential in the nesting.
-    # So answers are kept while the outermost rule runs, with the arguments that keep ids unique.
-    token = _inferred.set(known := _inferred.get({}))
-    try:
-        key = (op, *map(id, attrs.values()), *map(_appearance, inputs))
-        if key not in known:
-            known[key] = _apply_type_rule(op, inputs, attrs, ops), inputs, attrs
-        return list(known[key][0])
-    finally:
-        _inferred.reset(token)
-
-
-def _appearance(value: Value | None) -> Any:
-    if value is None:
-        return None
-    is_small = isinstance(value.const, np.ndarray) and value.size <= FEW_ELEMENTS
-    return value.type, value.array.tobytes() if is_small else id(value.const)
-
-
-def _apply_type_rule(
-    op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], ops: Mapping[str, Op]
-) -> list[Type]:
-    if None in inputs[: op.arity[0]] and op.arity[1] < float("inf"):
-        raise MlcError("a required input is missing")
-    try:
-        if op.infer:
-            return as_list(op.infer(*inputs, **attrs))
-        if not op.decompose:
-            raise MlcError("it has no type rule, so its types must be given")
-        scratch = Graph(ops=ops)
-        # Not folding keeps this cheap when the constants are weights.
-        results = scratch.builder().expand(op, stand_ins(scratch, inputs), attrs)
-        if results is not None:
-            return [value.type for value in results]
-    except NotStatic:
-        pass
-    if op.fallback:
-        return as_list(op.fallback(*inputs, **attrs))
-    known = [value.type for value in inputs if value]
-    shape = broadcast_shapes([t.shape for t in known]) if ELEMENTWISE in op.traits else None
-    return [Type(known[0].dtype if known else None, shape)]
-
-
 def specialize(graph: Graph, inputs: Sequence[Value | Type]) -> Graph:
     """The graph for inputs like these, folded as far as that allows. Constants are bound."""
     result = Graph(graph.name, graph.ops)
@@ -272,3 +186,12 @@ def specialize(graph: Graph, inputs: Sequence[Value | Type]) -> Graph:
     result.prune()
     result.cursor = None  # it holds the constants that were folded away
     return result
+
+
+def refold(graph: Graph) -> None:
+    """In place, compute what depends only on constants, and type the rest afresh."""
+    old, original = graph.nodes, graph.copy()
+    results = graph.builder(fold=True).inline(original, graph.inputs)
+    graph.set_outputs(dict(zip(graph.outputs, results, strict=True)))
+    for node in reversed(old):  # not pruned, which would keep each impure node beside its copy
+        graph.remove(node)

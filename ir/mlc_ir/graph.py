@@ -244,9 +244,8 @@ class Graph:
     def insert(self, node: Node, types: Iterable[Type], before: Node | None = None) -> Node:
         if before and before.graph is not self:
             raise MlcError(f"cannot insert before {before!r}, which is not in the graph")
-        node.graph, node._next = self, before
-        node._prev = before._prev if before else self._last
-        self._link(node._prev, node)
+        node.graph = self
+        self._link(before._prev if before else self._last, node)
         self._link(node, before)
         if self._added is not None:
             self._added.append(node)
@@ -257,6 +256,14 @@ class Graph:
             if operand is not None:
                 operand.uses[node, index] = None
         return node
+
+    def move(self, node: Node, before: Node) -> None:
+        """The caller sees to it that values are still defined before they are read."""
+        if node is before or not (node.graph is before.graph is self):
+            raise MlcError(f"cannot move {node!r} before {before!r}")
+        self._link(node._prev, node._next)
+        self._link(before._prev, node)
+        self._link(node, before)
 
     def _link(self, left: Node | None, right: Node | None) -> None:
         if left:
@@ -309,19 +316,8 @@ class Graph:
                 self.remove(node)
                 pending += [value.producer for value in node.operands if value.producer]
 
-    def copy_nodes(
-        self, nodes: Iterable[Node], twins: dict[Value, Value], before: Node | None = None
-    ) -> None:
-        """Copy in another graph's nodes. `twins` maps its values to ours, and gains the new."""
-        for node in nodes:
-            inputs = [value and self.twin(value, twins) for value in node.inputs]
-            attrs = {k: a.copy() if isinstance(a, Graph) else a for k, a in node.attrs.items()}
-            copy = Node(node.op, inputs, attrs, node.name, node.sources)
-            self.insert(copy, [value.type for value in node.outputs], before)
-            for old, new in zip(node.outputs, copy.outputs, strict=True):
-                twins[old], new.name = new, old.name
-
     def twin(self, value: Value, twins: dict[Value, Value]) -> Value:
+        """What stands here for another graph's value. A constant gets its twin on first use."""
         if value not in twins and value.const is not None:
             twins[value] = self.constant(value.const, value.name)
         return twins[value]
@@ -332,7 +328,13 @@ class Graph:
         """A new graph with a copy of these nodes. The arrays of constants are shared."""
         graph = Graph(self.name, self.ops)
         twins = {value: graph.add_input(value.name, value.type) for value in inputs}
-        graph.copy_nodes(nodes, twins)
+        for node in nodes:
+            operands = [value and graph.twin(value, twins) for value in node.inputs]
+            attrs = {k: a.copy() if isinstance(a, Graph) else a for k, a in node.attrs.items()}
+            copy = Node(node.op, operands, attrs, node.name, node.sources)
+            graph.insert(copy, [value.type for value in node.outputs])
+            for old, new in zip(node.outputs, copy.outputs, strict=True):
+                twins[old], new.name = new, old.name
         graph.set_outputs({name: graph.twin(value, twins) for name, value in outputs.items()})
         return graph
 

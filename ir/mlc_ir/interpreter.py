@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .builder import BAD_OPERANDS, Builder, as_list, blame, check_results, infer_types
-from .errors import MlcError
+from .builder import Builder
+from .errors import BAD_OPERANDS, MlcError, blame
 from .graph import Graph, Node, Value
-from .op import Op
+from .inference import check_results, infer_types
+from .op import Op, as_list
 from .types import Type
 
 Observer = Callable[[Node, list[Any], list[Any]], None]
@@ -62,7 +63,7 @@ def run_node(
             check_results(results, [value.type for value in node.outputs])
         return results
     except (MlcError, *BAD_OPERANDS) as error:
-        raise blame(error, node.op, node.label) from error
+        raise blame(error, node.op.name, node.label) from error
 
 
 def _is_as_typed(pair: tuple[Value | None, Any]) -> bool:

@@ -60,6 +60,10 @@ class Op:
         return f"<op {self.name}>"
 
 
+def as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
 def _frozen(attr: Any) -> Any:
     if isinstance(attr, list | tuple | range):
         return tuple(map(_frozen, attr))

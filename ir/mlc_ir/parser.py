@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .builder import BAD_OPERANDS
-from .errors import MlcError
+from .errors import BAD_OPERANDS, MlcError
 from .graph import Graph, Value
 from .op import CORE_OPS, Op
 from .printer import TEXT_VERSION

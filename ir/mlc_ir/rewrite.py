@@ -6,10 +6,9 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .builder import as_list
 from .errors import MlcError, NotStatic
 from .graph import Graph, Node, Value
-from .op import Function, Op
+from .op import Function, Op, as_list
 from .patterns import Match, Matcher, Pattern, trace
 
 MAX_REWRITES_PER_NODE = 32  # on average. Rules that need more are undoing each other

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from .attributes import check_attributes
-from .builder import BAD_OPERANDS, blame, infer_types
-from .errors import MlcError
+from .errors import BAD_OPERANDS, MlcError, blame
 from .graph import Graph, Node, Value
+from .inference import infer_types
 from .types import Type
 
 
@@ -32,7 +32,7 @@ def _verify_one(graph: Graph, hints: dict[Any, Any]) -> None:
             check_attributes(node, hints)
             _check_types(graph, node)
         except (MlcError, *BAD_OPERANDS) as error:
-            raise blame(error, node.op, node.label) from error
+            raise blame(error, node.op.name, node.label) from error
         defined.update(node.outputs)
     for name, value in graph.outputs.items():
         try:

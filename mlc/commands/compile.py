@@ -9,7 +9,7 @@ import click
 
 from mlc_ir import Graph, Type
 
-from ..checking import check_model
+from ..checking import caveats, check_model
 from ..context import Context, Remark
 from ..fingerprints import built_in
 from ..job import Job, SizesNeeded, command
@@ -44,7 +44,8 @@ def compile(job: Job, out: Path | None, verify: bool) -> None:
             rows["verified"] = check_model(model, feed or {}, job.context)
         job.context.progress(f"writing {out}")
         model.save(out)
-    job.report_checks(remarks)
+    for message in caveats(remarks):
+        job.note(f"note: {message}")
     print(f"{job.source} -> {out} ({model.backend} backend)")
     for label, text in rows.items():
         print(f"  {label:{max(map(len, rows))}}  {text}")

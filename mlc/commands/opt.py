@@ -10,8 +10,11 @@ import click
 
 from mlc_ir import Graph, MlcError, Node, Type, specialize
 
+from ..checking import caveats
+from ..context import Context
 from ..errors import blaming, unknown
-from ..formats import Exporter
+from ..feeds import bound_inputs
+from ..formats import ShapesNeeded
 from ..job import Job, command
 from ..pass_options import parse_passes
 from ..passes import LOWERING, PORTABLE, STAGES, Pass
@@ -40,7 +43,9 @@ def opt(
 ) -> None:
     """Run the portable passes, and print or export the graph."""
     context = job.context.fork(verify=verify and (job.given_feed or True))
-    passes, exporter = _select(job, chosen, lower), out and _exporter(job, out)
+    passes = _select(job, chosen, lower)
+    if out:
+        context.registry.exporter(out)  # refuses an unknown suffix before any slow work
     graph = job.load()
     if explain:
         _check_explainable(graph, explain, passes)
@@ -60,15 +65,12 @@ def opt(
             print(f"// {each.name}: {remark.node}: {remark.message}")
         if show:
             _show(graph, each, old)
-    job.report_checks(context.remarks)
+    for message in caveats(context.remarks):
+        job.note(f"note: {message}")
     for name, seconds, count in times if timed else ():
         job.note(f"{name:28} {seconds * 1e3:9.1f} ms {count:8} nodes")
-    if out and exporter:
-        with (
-            job.progress(f"writing {out}"),
-            blaming(f"exporter {exporter.name} cannot write {out}"),
-        ):
-            exporter.save(graph, out, context)
+    if out:
+        _export(job, graph, out, context)
     elif not (show or explain or remarks):
         print(graph, end="")
 
@@ -83,23 +85,18 @@ def _select(job: Job, chosen: str | None, lower: bool) -> list[Pass]:
     return [each for each in passes if each.name not in context.options.skip_passes]
 
 
-def _exporter(job: Job, out: Path) -> Exporter:
-    exporters = job.context.registry.exporters.values()
-    by_suffix = {suffix: each for each in exporters for suffix in each.suffixes}
-    if out.suffix.lower() not in by_suffix:
-        raise MlcError(f"no exporter writes {out}; the suffixes are {' '.join(by_suffix)}")
-    return by_suffix[out.suffix.lower()]
+def _export(job: Job, graph: Graph, out: Path, context: Context) -> None:
+    with job.progress(f"writing {out}"):
+        try:
+            context.save(graph, out)
+        except ShapesNeeded:
+            context.fork(input_shapes=job.shapes(graph)).save(graph, out)
 
 
 def _sized(job: Job, graph: Graph) -> Graph:
     shapes = job.shapes(graph)
-    inputs = [
-        Type(v.type.dtype, shapes[v.name])
-        if v.name in shapes
-        else Graph().constant(graph.defaults[v.name])
-        for v in graph.inputs
-    ]
-    return specialize(graph, inputs)  # type: ignore[arg-type]
+    types = {v.name: Type(v.type.dtype, shapes[v.name]) for v in graph.inputs if v.name in shapes}
+    return specialize(graph, bound_inputs(graph, types))
 
 
 def _show(graph: Graph, each: Pass, old: str) -> None:

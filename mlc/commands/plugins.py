@@ -26,17 +26,14 @@ def plugins(options: dict[str, Any]) -> None:
         print(f"  {plugin}")
         for kind, offered in offers.items():
             if names := [n for n in offered if registry.owner(f"mlc_{kind}", n) == plugin]:
-                print(
-                    f"    {kind:10} {', '.join(names) if len(names) <= MAX_LISTED else len(names)}"
-                )
+                listed = ", ".join(names) if len(names) <= MAX_LISTED else len(names)
+                print(f"    {kind:10} {listed}")
     print("\nPasses, in order:")
     width = max(map(len, offers["passes"]), default=0)
     for each in registry.passes:
-        owner, state = registry.owner("mlc_passes", each.name), _state(each, options["skip_passes"])
+        line = f"  {each.stage:9} {each.name:{width}}  {registry.owner('mlc_passes', each.name)}"
         known = ", ".join(options_of(each))
-        print(
-            f"  {each.stage:9} {each.name:{width}}  {owner}{state}{known and '; options: '}{known}"
-        )
+        print(line + _state(each, options["skip_passes"]) + (known and f"; options: {known}"))
 
 
 def _state(each: Pass, skipped: list[str]) -> str:

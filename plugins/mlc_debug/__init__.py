@@ -17,12 +17,19 @@ if TYPE_CHECKING:
     from .watches import evaluate, watch
 
 __all__ = ["compare", "evaluate", "first_nan", "parse_name", "read_dump", "watch"]
+_HOMES = {
+    "compare": "comparison",
+    "evaluate": "watches",
+    "first_nan": "nans",
+    "parse_name": "names",
+    "read_dump": "dumps",
+    "watch": "watches",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Every compilation imports this package, and few of them debug."""
-    modules = ("comparison", "watches", "nans", "names", "dumps", "watches")
-    if home := dict(zip(__all__, modules, strict=True)).get(name):
+    if home := _HOMES.get(name):
         return getattr(import_module(f".{home}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

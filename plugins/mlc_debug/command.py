@@ -41,7 +41,7 @@ Feed = Mapping[str, Any]
 @click.option("--dump", type=Path, metavar="DIR", help="Write the records here. Default: all.")
 @click.option("--first-nan", is_flag=True, help="Name the node that first makes NaN or infinity.")
 @click.option("--compare", type=click.Choice(list(REFERENCES)), help="Check every kernel.")
-@click.option("--tolerance", type=click.FloatRange(0), help="For --compare. Default: 1e-4.")
+@click.option("--tolerance", type=click.FloatRange(0), help="For --compare. Default: as --verify.")
 def debug(
     job: mlc.Job,
     expressions: tuple[str, ...],
@@ -74,7 +74,7 @@ def debug(
         with job.progress("running"):
             recording = watches.watch(job.source, feed, names, expressions=expressions, **settings)
         if dump:
-            job.note(f"wrote {len(list(recording))} watches to {dump}")
+            job.note(f"wrote {dump}; watches: {len(list(recording))}")
         _print(recording, expressions, listing=bool(names) and not dump)
     if failures := [finding for finding in findings if isinstance(finding, str) and finding]:
         raise mlc.CheckFailed("; ".join(failures))

@@ -6,15 +6,13 @@ become outputs, which changes no kernel, and their source layout is restored out
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import mlc
 from mlc import Context, Graph, MlcError, Node, Step
+from mlc.testing import relative_error, rounding_tolerance
 from mlc_ir import Array
 
 from .names import shown
@@ -23,7 +21,6 @@ from .taps import compile_with
 
 MOVED = "'"  # ends the name of a stored tensor whose layout was changed
 STORED, FED = "debug/stored/", "debug/fed/"  # begin the names of the added outputs
-TOLERANCE, NARROW_TOLERANCE = 1e-4, 2e-2
 
 
 @dataclass(frozen=True)
@@ -62,14 +59,12 @@ def compare(
     inputs = {name[len(FED) :]: data for name, data in results.items() if name.startswith(FED)}
     expected = REFERENCES[reference](source, probe.graph, inputs, probe.context)
     if tolerance is None:
-        dtypes = {v.dtype for v in probe.graph.values() if v.type.dtype is not None}
-        is_narrow = any("float" in dtype.name and dtype.itemsize < 4 for dtype in dtypes)
-        tolerance = NARROW_TOLERANCE if is_narrow else TOLERANCE
+        tolerance = rounding_tolerance(probe.graph)
     boundaries = []
     for stored, tensor in probe.tensors.items():
         if tensor in expected:
             found = probe.in_source_layout(stored, results[STORED + stored])
-            error, kernel = _error(np.asarray(expected[tensor]), found), kernels[stored]
+            error, kernel = relative_error(found, expected[tensor]), kernels[stored]
             limit = 0 if found.dtype.kind in "biu" else tolerance
             boundaries.append(Boundary(kernel, steps[kernel], tensor, error, error > limit))
     return sorted(boundaries, key=lambda each: each.kernel)
@@ -114,17 +109,3 @@ class _Probe:
             assert view.op.evaluate
             array = view.op.evaluate(array, **view.attrs)
         return array
-
-
-def _error(expected: Array, found: Array) -> float:
-    """Infinite if the two differ in shape, or in where they are NaN or infinite."""
-    if np.array_equal(expected, found):
-        return 0.0
-    if expected.shape != found.shape or found.dtype.kind == "O":
-        return math.inf
-    a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (expected, found))
-    finite = np.isfinite(a) & np.isfinite(b)
-    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-        return math.inf
-    gap, largest = (float(np.abs(x).max(initial=0)) for x in (a[finite] - b[finite], a[finite]))
-    return gap / largest if largest else math.inf if gap else 0.0

@@ -21,10 +21,10 @@ def interpreter(source: Any, graph: Graph, inputs: Arrays, context: Context) -> 
 def onnxruntime(source: Any, graph: Graph, inputs: Arrays, context: Context) -> Arrays:
     """An ONNX model runs as its author wrote it. Any other is exported first."""
     source = Path(source) if isinstance(source, str) else source
-    if context.registry.importers["onnx"].accepts(source):
+    if context.format_of(source) == "onnx":
         return _run_onnx(source, list(graph.outputs), inputs)
     with tempfile.TemporaryDirectory() as folder:
-        context.registry.exporters["onnx"].save(graph, path := Path(folder, "model.onnx"), context)
+        context.save(graph, path := Path(folder, "model.onnx"))
         return _run_onnx(path, list(graph.outputs), inputs)
 
 

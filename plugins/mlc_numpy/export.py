@@ -99,7 +99,7 @@ def _static_type(value: mlc.Value, context: mlc.Context) -> mlc.Type:
     shape = context.options.input_shapes.get(value.name)
     type = value.type if value.type.is_static or shape is None else mlc.Type(value.dtype, shape)
     if not type.is_static:
-        raise mlc.MlcError(f"input {value.name!r} is {type}: give its sizes with --shape")
+        raise mlc.ShapesNeeded(f"input {value.name!r} is {type}: give its sizes with --shape")
     return type
 
 

@@ -122,15 +122,16 @@ def normalize_rows(
 
 
 # A least-squares fit of atanh(erf(x)) / x in x * x on [0, 4], weighted by the effect on erf.
-ERF_TERMS: tuple[float, ...] = (
+ERF_TERMS = (
     5.685349e-9,
     2.2261718e-8,
     -4.7555686e-6,
     8.4465566e-5,
     -6.14632e-4,
     -1.9542807e-4,
+    0.1027699,
+    1.1283792,
 )
-ERF_TERMS += (0.1027699, 1.1283792)
 
 
 def erf_float32(x: Array, out: Array) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @mlc.hookimpl
 def mlc_passes() -> list[mlc.Pass]:
-    from . import decompose, fuse, layout, recognise, simplify, stops, volumes, weights
+    from . import decompose, fuse, layout, loops, recognise, simplify, stops, volumes, weights
 
     return [
         stops.output_stops,
@@ -20,6 +20,7 @@ def mlc_passes() -> list[mlc.Pass]:
         simplify.merge_duplicates,
         simplify.drop_unused,
         decompose.bind_constants,
+        loops.loops_to_scans,
         recognise.canonicalise,
         recognise.recognise,
         decompose.decompose,

@@ -34,10 +34,3 @@ def _loader(module: str) -> Callable[[Any, mlc.Context], mlc.Graph]:
 @mlc.hookimpl
 def mlc_importers() -> list[mlc.Importer]:
     return [mlc.Importer(name, test, _loader(module)) for name, (test, module) in FORMATS.items()]
-
-
-@mlc.hookimpl
-def mlc_passes() -> list[mlc.Pass]:
-    from .loops import loops_to_scans
-
-    return [mlc.graph_pass("lower", before=["canonicalise"])(loops_to_scans)]

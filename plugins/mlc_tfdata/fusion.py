@@ -78,10 +78,8 @@ def _fuse(graph: Graph, shuffle: Node, repeat: Node) -> None:
     fused = add_node(repeat, FUSED_OPS[kind(shuffle)], inputs, attributes, controls, rest)
     assert fused.producer is not None
     fused.producer.sources = shuffle.sources + repeat.sources
-    for node in waiting:  # these move behind the fused node
-        twins = {value: value for value in node.operands}
-        graph.copy_nodes([node], twins, before=repeat)
-        graph.replace(node, [twins[value] for value in node.outputs])
+    for node in waiting:  # these must follow the fused node
+        graph.move(node, before=repeat)
     graph.replace_uses(shuffle.output, fused)
     graph.replace(repeat, fused)
     graph.prune([shuffle])

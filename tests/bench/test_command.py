@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mlc.cli import main
-from mlc.commands.bench.harness import relative_error
+from mlc.testing import relative_error
 
 MODEL = "graph(%x: f32[n,3]) { %a = tanh(%x) %y = exp(%a) return %y }"
 WRONG_BACKEND = """

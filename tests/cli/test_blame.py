@@ -40,6 +40,8 @@ def fails(result, status, *parts):
         ("", "1 / 0", "mlc_passes", "in mlc_passes: ZeroDivisionError"),
         (EMPTY, "mine", "mlc_passes", "returned a function, not a Pass"),
         (f"@mlc.graph_pass\n{EMPTY}", "mine", "mlc_passes", "with parentheses"),
+        (f"@mlc.command\n{EMPTY}", "mine", "mlc_commands", "with parentheses"),
+        (f"@mlc.composite\n{EMPTY}", "mine", "mlc_ops", "`@mlc.composite()`"),
         (a_pass("pass", "'lowr'"), "mine", "mlc_passes", "did you mean 'lower'"),
         ("", "mlc.rewrite_pass('fold', [])", "mlc_passes", "'fold' is taken by plugin passes"),
         ("@mlc.composite()\ndef relu(op, x): pass", "relu", "mlc_ops", "taken by plugin core"),

@@ -65,6 +65,7 @@ def test_the_summary_says_what_is_interpreted(plugin):
         ("compiel m.mlcir", 2, "No such command"),
         ("opt m.mlcir -o out.xyz", 1, ".mlcir"),
         ("opt m.mlcir -o absent/out.mlcir", 1, "absent/out.mlcir"),
+        ("opt m.mlcir -o absent/out.onnx", 1, "error: cannot write absent/out.onnx: No such"),
         ("opt m.mlcir --passes flod", 1, "did you mean 'fold'"),
         ("opt m.mlcir --passes fold{a=1}", 1, "pass fold: there is no option 'a'"),
         ("opt m.mlcir --passes fold{", 1, "not a list of passes"),
@@ -89,6 +90,12 @@ def test_opt_prints_each_step():
     assert "\n-  %unused = neg(%x)" in diff.out
     assert re.fullmatch(r"merge_duplicates .* ms +4 nodes\ndrop_unused .* ms +3 nodes\n", diff.err)
     assert whole.out.count("return %y") == 3
+
+
+def test_an_exporter_that_needs_sizes_gets_a_batch_of_one():
+    result = run_mlc("opt", "m.mlcir", "-o", "out.py")
+    assert result.status == 0 and "batch size of x as 1" in result.err
+    assert "INPUTS = {'x': ((1, 4), np.float32)}" in Path("out.py").read_text()
 
 
 def test_opt_writes_text_that_is_a_model():

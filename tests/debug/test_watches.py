@@ -59,6 +59,24 @@ def test_a_tensor_in_a_loop_has_a_record_for_each_execution(backend):
         recording["square:0[4]"]
 
 
+def test_a_tensor_beside_a_loop_that_becomes_a_scan_has_one_record():
+    text = """(float[3, 2] x, float[2] start) => (float[2] y) {
+        rows = Exp(x)
+        y = Loop(steps, go, start) <body = b (int64 i, bool on, float[2] old)
+                => (bool again, float[2] new) {
+            again = Identity(on)
+            row = Gather(rows, i)
+            new = Add(old, row)
+        }>
+    }"""
+    model, feed = (
+        model_of(text, steps=np.int64(3), go=True),
+        {"x": floats(3, 2), "start": floats(2)},
+    )
+    assert any("scan" in step.ops for step in mlc.compile(model).plan(feed).steps)
+    assert len(watch(model, feed, "rows").executions("rows")) == 1
+
+
 def test_a_tensor_in_a_scan_has_a_record_for_each_row(backend):
     model = model_of("""(float[3] start, float[5, 3] rows) => (float[3] y) {
         y = Scan(start, rows) <num_scan_inputs = 1, body = b (float[3] sum, float[3] row)

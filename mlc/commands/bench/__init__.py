@@ -11,12 +11,14 @@ from typing import Any
 
 import click
 
-from mlc_ir import Graph, MlcError, interpret
+from mlc_ir import Graph, MlcError
 
+from ...accuracy import TOLERANCE
+from ...checking import interpreted
 from ...errors import CheckFailed, unknown
 from ...feeds import check_feed
 from ...job import Job, command
-from .harness import PEERS, TOLERANCE, UNFUSED, Engine, race
+from .harness import PEERS, UNFUSED, Engine, race
 
 
 @command(inputs=True)
@@ -30,20 +32,13 @@ def bench(job: Job, against: str | None, rounds: int) -> None:
     """Time a model on each backend, with and without fusion, and on other engines."""
     peers = _peers(against)
     model = job.compile(backend="numpy")
-    graph, feed = (
-        model.graph(portable=True),
-        check_feed(job.feed(model), model.inputs, model.defaults),
-    )
+    graph = model.graph(portable=True)
+    feed = check_feed(job.feed(model), model.inputs, model.defaults)
     with job.progress("computing the expected outputs"):
-        arrays = [feed[v.name] if v.name in feed else graph.defaults[v.name] for v in graph.inputs]
-        expected = dict(zip(graph.outputs, interpret(graph, arrays), strict=True))
+        expected = interpreted(graph, feed)
     options = job.options | {"plugins": [plugin.__file__ for plugin in job.options["plugins"]]}
-    backend = job.options.get("backend") and job.context.backend.name
-    ours = [
-        b + suffix
-        for b in ([backend] if backend else ["native", "numpy"])
-        for suffix in ("", UNFUSED)
-    ]
+    backends = [job.context.backend.name] if "backend" in job.options else ["native", "numpy"]
+    ours = [name + suffix for name in backends for suffix in ("", UNFUSED)]
     with contextlib.ExitStack() as stack:
         scratch, engines = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
         for name in [*ours, *peers]:
@@ -82,20 +77,19 @@ def _source(job: Job, name: str, graph: Graph, scratch: Path) -> Path:
     """The model, in a format that an engine reads."""
     if name not in PEERS:
         return job.source
-    wanted, importers = PEERS[name][1], job.context.registry.importers
-    formats = [key for key, importer in importers.items() if importer.accepts(job.source)]
-    if wanted == "tensorflow":
-        return _for_tensorflow(job, name, formats)
-    if formats[:1] == ["onnx"] and "outputs" not in job.options:
+    format = job.context.format_of(job.source)
+    if PEERS[name][1] == "tensorflow":
+        return _for_tensorflow(job, name, format)
+    if format == "onnx" and "outputs" not in job.options:
         return job.source
     if not (exported := scratch / "model.onnx").exists():
         job.note("note: engines that read ONNX get the model as mlc exports it")
-        job.context.registry.exporters["onnx"].save(graph.copy(), exported, job.context)
+        job.context.save(graph.copy(), exported)
     return exported
 
 
-def _for_tensorflow(job: Job, name: str, formats: list[str]) -> Path:
-    if {"saved_model", "keras", "graphdef"} & set(formats):
+def _for_tensorflow(job: Job, name: str, format: str) -> Path:
+    if format in ("saved_model", "keras", "graphdef"):
         return job.source
     if (twin := job.source.with_name("saved_model")).is_dir():
         job.note(f"note: {name} runs {twin}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import pickle
 import statistics
@@ -16,10 +15,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from mlc_ir import Array, MlcError
 
+from ...accuracy import relative_error
 from ...machine import usable_cores
 
 # What each peer is imported as, and the format that it reads.
@@ -30,7 +28,6 @@ PEERS = {
     "xla": ("tensorflow", "tensorflow"),
 }
 UNFUSED = "-unfused"  # after a backend's name
-TOLERANCE = 1e-4
 BURST, REST = 0.25, 0.1  # seconds
 # These would hold some engines to fewer threads or older instructions than others.
 DROPPED_SETTINGS = ("OPENBLAS_", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
@@ -103,16 +100,6 @@ class Engine:
         with contextlib.suppress(OSError, ValueError):
             self._process.communicate()
         self._log.close()
-
-
-def relative_error(got: Any, expected: Any) -> float:
-    if got is None or np.shape(got) != np.shape(expected):
-        return math.inf
-    got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
-    differs = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1
-    error = float(np.abs(got[differs] - expected[differs]).max(initial=0) / scale)
-    return math.inf if math.isnan(error) else error
 
 
 def race(engines: Iterable[Engine], rounds: int) -> None:

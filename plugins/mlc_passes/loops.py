@@ -13,29 +13,24 @@ from typing import Any
 
 import numpy as np
 
+import mlc
 from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Type, Value
-from mlc_ir import Array, boundary, interpret, specialize
+from mlc_ir import Array, boundary, interpret, refold, specialize
 
 
+@mlc.graph_pass("lower", before=["canonicalise"])
 def loops_to_scans(graph: Graph, context: Context) -> None:
     """Turn each loop over a sequence, such as a Keras recurrent layer, into a scan."""
     while any(node.op.name == "loop" and _replace(node) for node in graph):
-        # Its length is now known, and with it the sizes of what follows.
-        old, typed = graph.nodes, graph.copy()
-        results = graph.builder(fold=True).inline(typed, graph.inputs)
-        graph.set_outputs(dict(zip(graph.outputs, results, strict=True)))
-        graph.prune(old)
+        refold(graph)  # its length is now known, and with it the sizes of what follows
 
 
 class _Step:
     """A loop's body, in which the states that never change are plain operands or constants."""
 
     def __init__(self, loop: Node) -> None:
-        body, count, given = (
-            loop.attrs["body"],
-            loop.attrs["states"],
-            [value for value in loop.inputs[2:] if value],
-        )
+        body, count = loop.attrs["body"], loop.attrs["states"]
+        given = [value for value in loop.inputs[2:] if value]
         probe = specialize(body, [Type(np.int64, ()), Type(bool, ()), *(v.type for v in given)])
         ends = list(probe.outputs.values())[1:]
         changing = [i for i in range(count) if ends[i] is not probe.inputs[2 + i]]

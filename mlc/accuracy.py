@@ -1,0 +1,43 @@
+"""How far a result is from the expected one, and how far rounding alone may take it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mlc_ir import Graph
+
+# As shares of a tensor's largest element.
+TOLERANCE, NARROW_TOLERANCE = 1e-4, 2e-2
+
+
+def rounding_tolerance(graph: Graph) -> float:
+    """The `relative_error` that rounding may cause, which is more if any float is narrow."""
+    dtypes = {value.type.dtype for each in graph.graphs() for value in each.values()}
+    is_narrow = any(d is not None and "float" in d.name and d.itemsize < 4 for d in dtypes)
+    return NARROW_TOLERANCE if is_narrow else TOLERANCE
+
+
+def relative_error(found: Any, expected: Any) -> float:
+    """The largest difference of two arrays, as a share of the largest expected element.
+
+    It is infinite if they differ in shape, or in where they are NaN or infinite.
+    """
+    return errors(found, expected)[1]
+
+
+def errors(found: Any, expected: Any) -> tuple[float, float]:
+    """The absolute error, and the relative one."""
+    if np.array_equal(found, expected):
+        return 0.0, 0.0
+    a, b = np.asarray(expected), np.asarray(found)
+    if a.shape != b.shape or "O" in (a.dtype.kind, b.dtype.kind):
+        return math.inf, math.inf
+    a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (a, b))
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return math.inf, math.inf
+    gap, largest = (float(np.abs(x).max(initial=0)) for x in (a[finite] - b[finite], a[finite]))
+    return gap, gap / largest if largest else math.inf if gap else 0.0
