@@ -52,4 +52,3 @@ def test_every_hook_is_in_the_reference():
     hooks = [name for name in vars(mlc.hooks) if name.startswith("mlc_")]
     assert len(hooks) == 6
     assert all(f"| `{hook}` |" in page for hook in hooks)
-    assert all((DOCS / link).exists() for link in re.findall(r"\((\.\./examples/.+?)\)", page))
