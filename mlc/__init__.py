@@ -17,11 +17,12 @@ from mlc_ir import (
 from .api import compile, load
 from .backend import Backend, Executable, Step
 from .buffers import plan_buffers
+from .commands.options import command
 from .context import Context, Remark
 from .errors import CheckFailed
 from .formats import Exporter, Importer, ShapesNeeded
 from .hooks import hookimpl
-from .job import Job, command
+from .job import Job
 from .model import Model
 from .passes import Pass, graph_pass, rewrite_pass
 

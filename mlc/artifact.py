@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import shutil
@@ -198,7 +197,7 @@ def _write_manifest(folder: Path, offsets: list[int], graph: Graph, context: Con
 def _needed_plugins(graph: Graph, context: Context) -> dict[str, dict[str, list[str]]]:
     """Whatever is not built in, and defines one of the graph's ops or a pass that may edit it."""
     registry, skipped = context.registry, context.options.skip_passes
-    ops = {node.op.name for node in itertools.chain(*graph.graphs())}
+    ops = {node.op.name for node in graph.all_nodes()}
     editing = [each for each in registry.passes if each.default and each.stage != "analyse"]
     used = {"ops": sorted(ops), "passes": [p.name for p in editing if p.name not in skipped]}
     needs: dict[str, dict[str, list[str]]] = {}

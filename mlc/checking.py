@@ -140,7 +140,7 @@ def caveats(remarks: Iterable[Remark]) -> list[str]:
 
 
 def _unrepeatable(graph: Graph) -> str:
-    for node in (node for each in graph.graphs() for node in each):
+    for node in graph.all_nodes():
         if not (node.op.evaluate or node.op.decompose):
             return f"mlc cannot run {node.label!r}"
         if not node.subgraphs and not node.is_pure:

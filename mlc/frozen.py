@@ -16,7 +16,7 @@ class Frozen:
     @staticmethod
     def of(graph: Graph, ops: Mapping[str, Op]) -> Frozen:
         """Text has only the name of an op, so it must be the one that `ops` has."""
-        for node in (node for each in graph.graphs() for node in each):
+        for node in graph.all_nodes():
             if ops.get(node.op.name) is not node.op:
                 raise MlcError(
                     f"no plugin registers the op {node.op.name!r}, so it cannot be stored"

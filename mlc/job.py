@@ -1,14 +1,13 @@
-"""What commands share: the MODEL argument, its options, and the way from them to a plan."""
+"""What commands share: the way from MODEL and its options to a graph, a feed or a plan."""
 
 from __future__ import annotations
 
 import functools
-import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlc_ir import Array, Graph, MlcError, Type
 
@@ -21,9 +20,6 @@ from .npz import read_arrays
 from .plan import Plan
 from .progress import showing_progress
 from .samples import sample
-
-if TYPE_CHECKING:
-    import click
 
 
 class SizesNeeded(MlcError):
@@ -107,73 +103,3 @@ def _input_types(model: Model | Graph) -> dict[str, Type]:
 def _template(type: Type) -> str:
     dims = ("N", "...") if type.shape is None else type.shape
     return ",".join(str(dim) if isinstance(dim, int) or dim == "..." else "N" for dim in dims)
-
-
-def _parse_shapes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[str, Any]:
-    import click
-
-    shapes = {}
-    for text in texts:
-        name, _, sizes = text.rpartition("=")
-        if not name or not re.fullmatch(r"(\d{1,18}([,x]\d{1,18})*)?", sizes.replace(" ", "")):
-            raise click.BadParameter(f"{text!r} is not like x=1,224,224,3")
-        shapes[name] = tuple(map(int, re.findall(r"\d+", sizes)))
-    return shapes
-
-
-def _shared_options(compiles: bool) -> list[click.Option]:
-    from click import IntRange, Option
-
-    loading = [
-        Option(
-            ["--shape", "input_shapes"],
-            metavar="NAME=1,2,3",
-            multiple=True,
-            callback=_parse_shapes,
-            help="An input's sizes. May be repeated.",
-        ),
-        Option(
-            ["--fetch", "outputs"],
-            metavar="TENSOR",
-            multiple=True,
-            help="Compute this tensor instead of the model's outputs. May be repeated.",
-        ),
-        Option(["--signature"], metavar="NAME", help="Which signature of a SavedModel."),
-    ]
-    compiling = [
-        Option(["--backend"], metavar="NAME", help="native (the default), numpy or a plugin's."),
-        Option(["--threads"], type=IntRange(1), metavar="N", help="Default: all usable cores."),
-        Option(["--exact"], is_flag=True, help="Change rounding no more than reordering a sum."),
-    ]
-    return loading + compiling if compiles else loading
-
-
-def command(
-    name: str | None = None, *, compiles: bool = True, inputs: bool = False
-) -> Callable[[Callable[..., Any]], click.Command]:
-    """Make a command of `function(job, ...)`, which may have click options of its own.
-
-    It takes MODEL, --shape, --fetch and --signature; with `compiles` also --backend, --threads
-    and --exact; with `inputs` also --inputs.
-    """
-    import click
-
-    if callable(name):
-        raise MlcError("write @mlc.command(), with parentheses")
-    path = click.Path(path_type=Path, readable=False)
-    shared = _shared_options(compiles)
-    params = [click.Argument(["model"], type=path), *shared]
-    if inputs:
-        text = "Arrays by input name. Default: made-up ones."
-        params.append(click.Option(["--inputs"], type=path, metavar="IN.npz", help=text))
-
-    def decorate(function: Callable[..., Any]) -> click.Command:
-        @functools.wraps(function)
-        def run(model: Path, **own: Any) -> None:
-            given = {o.name: value for o in shared if (value := own.pop(str(o.name)))}
-            options = click.get_current_context().obj | given
-            function(Job(model, options, own.pop("inputs") if inputs else None), **own)
-
-        return click.command(name, params=list(params))(run)
-
-    return decorate

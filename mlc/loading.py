@@ -93,7 +93,7 @@ def select_outputs(graph: Graph, names: tuple[str, ...] | None) -> None:
 def refuse_opaque(graph: Graph, title: str) -> None:
     """List every operator that is still foreign."""
     found: dict[str, list[str]] = {}
-    for node in (n for each in graph.graphs() for n in each if n.op.name == "opaque"):
+    for node in (n for n in graph.all_nodes() if n.op.name == "opaque"):
         kind = ".".join(filter(None, (node.attrs["domain"], node.attrs["kind"])))
         found.setdefault(kind, []).append(node.label)
     if not found:

@@ -186,6 +186,10 @@ class Graph:
             yield graph
             pending += [sub for node in graph for sub in node.subgraphs]
 
+    def all_nodes(self) -> list[Node]:
+        """Those of this graph and of every graph nested in it."""
+        return [node for graph in self.graphs() for node in graph]
+
     def values(self) -> list[Value]:
         """Every input, constant and result, once."""
         inner = [value for node in self for value in (*node.operands, *node.outputs)]

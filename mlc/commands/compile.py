@@ -12,9 +12,10 @@ from mlc_ir import Graph, Type
 from ..checking import caveats, check_model
 from ..context import Context, Remark
 from ..fingerprints import built_in
-from ..job import Job, SizesNeeded, command
+from ..job import Job, SizesNeeded
 from ..model import Model
 from ..plan import Plan
+from .options import command
 
 MAX_LISTED = 4
 

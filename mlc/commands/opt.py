@@ -8,17 +8,18 @@ from pathlib import Path
 
 import click
 
-from mlc_ir import Graph, MlcError, Node, Type, specialize
+from mlc_ir import Graph, MlcError, Node, Type, refold, specialize
 
 from ..checking import caveats
 from ..context import Context
 from ..errors import blaming, unknown
 from ..feeds import bound_inputs
 from ..formats import ShapesNeeded
-from ..job import Job, command
+from ..job import Job
 from ..pass_options import parse_passes
 from ..passes import LOWERING, PORTABLE, STAGES, Pass
 from ..pipeline import Pipeline, default_passes
+from .options import command
 
 
 @command(inputs=True)
@@ -88,9 +89,14 @@ def _select(job: Job, chosen: str | None, lower: bool) -> list[Pass]:
 def _export(job: Job, graph: Graph, out: Path, context: Context) -> None:
     with job.progress(f"writing {out}"):
         try:
-            context.save(graph, out)
+            context.save(graph.copy(), out)
         except ShapesNeeded:
-            context.fork(input_shapes=job.shapes(graph)).save(graph, out)
+            shapes = job.shapes(graph)
+            for value in graph.inputs:
+                if value.name in shapes:
+                    value.type = Type(value.type.dtype, shapes[value.name])
+            refold(graph)
+            context.save(graph, out)
 
 
 def _sized(job: Job, graph: Graph) -> Graph:
@@ -111,7 +117,7 @@ def _show(graph: Graph, each: Pass, old: str) -> None:
 
 def _nodes_by_name(graph: Graph) -> dict[str, Node]:
     """A node answers to its own name, its results', and those of the nodes that it stands for."""
-    nodes = [node for each in graph.graphs() for node in each]
+    nodes = graph.all_nodes()
     named = {source: node for node in nodes for source in node.sources}
     named |= {value.name: node for node in nodes for value in node.outputs if value.name}
     return named | {node.name: node for node in nodes if node.name}

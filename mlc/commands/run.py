@@ -13,9 +13,10 @@ from mlc_ir import MlcError, Type
 from .. import batch
 from ..fingerprints import digest
 from ..frozen import Frozen
-from ..job import Job, command
+from ..job import Job
 from ..model import Model
 from ..npz import is_npz, read_arrays, write_arrays
+from .options import command
 
 
 @command()

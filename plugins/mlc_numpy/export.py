@@ -72,8 +72,11 @@ if __name__ == "__main__":
 
 def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
     """Write `path`, and its weights as NAME.weights.npz."""
+    for value in graph.inputs:
+        if not value.type.is_static:
+            raise mlc.ShapesNeeded(f"input {value.name!r} is {value.type}: see --shape")
     context, defaults = context.fork(backend="numpy"), graph.defaults
-    graph = specialize(graph, [_static_type(value, context) for value in graph.inputs])
+    graph = specialize(graph, [value.type for value in graph.inputs])
     context.lower(graph)
     for node in graph:
         if not can_emit(node):
@@ -93,14 +96,6 @@ def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
     )
     np.savez(path.with_suffix(".weights.npz"), *module.weights)
     path.write_text("\n\n\n".join([head, *support, *module.definitions, TAIL]), "utf-8")
-
-
-def _static_type(value: mlc.Value, context: mlc.Context) -> mlc.Type:
-    shape = context.options.input_shapes.get(value.name)
-    type = value.type if value.type.is_static or shape is None else mlc.Type(value.dtype, shape)
-    if not type.is_static:
-        raise mlc.ShapesNeeded(f"input {value.name!r} is {type}: give its sizes with --shape")
-    return type
 
 
 def _support() -> tuple[list[str], list[str]]:

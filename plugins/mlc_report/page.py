@@ -24,7 +24,7 @@ def render(facts: Facts) -> str:
 
 def kernels(graph: mlc.Graph, steps: Sequence[mlc.Step], times: Sequence[float]) -> Facts:
     """Many kernels share one text of code, so each text is stored once."""
-    source_ops = {node.label: node.op.name for each in graph.graphs() for node in each}
+    source_ops = {node.label: node.op.name for node in graph.all_nodes()}
     numbers = {code: index for index, code in enumerate(dict.fromkeys(s.code for s in steps))}
     described = [
         vars(step)

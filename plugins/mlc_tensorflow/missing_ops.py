@@ -196,7 +196,7 @@ def gelu(op: Builder, x: Value) -> Value:
 def supply_missing_ops(graph: Graph) -> None:
     """Replace the opaque nodes that have a builder. The host refuses the rest by name."""
     apply_rules(graph, [gelu])
-    for node in [node for each in graph.graphs() for node in each]:
+    for node in graph.all_nodes():
         is_ours = node.op.name == "opaque" and node.attrs["domain"] == DOMAIN
         if is_ours and node.attrs["kind"] in BUILDERS:
             _supply(node)

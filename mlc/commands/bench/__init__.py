@@ -17,7 +17,8 @@ from ...accuracy import TOLERANCE
 from ...checking import interpreted
 from ...errors import CheckFailed, unknown
 from ...feeds import check_feed
-from ...job import Job, command
+from ...job import Job
+from ..options import command
 from .harness import PEERS, UNFUSED, Engine, race
 
 
