@@ -176,7 +176,7 @@ def _fused(chain: Chain, cache: int, private: list[Buffer]) -> Launch:
     height, parts = chain.band_height(cache), chain.launches
     lists = [[*chain.strip(s, height, b)] for s, b in zip(chain.strips(), private, strict=True)]
     nodes = [node for part in parts for node in part.nodes]
-    method = f"bands of {', '.join(part.method for part in parts)}"
+    method = f"bands of {', '.join({part.method: None for part in parts})}"
     return Launch(
         nodes, method, strips(), len(lists), {}, max(p.scratch for p in parts), None, lists
     )

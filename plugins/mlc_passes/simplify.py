@@ -8,6 +8,7 @@ import numpy as np
 
 import mlc
 from mlc import Context, Graph, Node, Value
+from mlc_ir import refold
 
 MAX_COMPARED_BYTES = 1024  # larger constants are equal only if they are the same value
 
@@ -15,11 +16,7 @@ MAX_COMPARED_BYTES = 1024  # larger constants are equal only if they are the sam
 @mlc.graph_pass("simplify")
 def fold(graph: Graph, context: Context) -> None:
     """Compute what depends only on constants, and type the rest afresh."""
-    old, original = graph.nodes, graph.copy()
-    results = graph.builder(fold=True).inline(original, graph.inputs)
-    graph.set_outputs(dict(zip(graph.outputs, results, strict=True)))
-    for node in reversed(old):
-        graph.remove(node)
+    refold(graph)
 
 
 @mlc.graph_pass("simplify", after=["fold"])
