@@ -111,6 +111,12 @@ def check_structure(graph: Graph, who: str, kind: type[MlcError] = CheckFailed) 
         raise kind(f"{who}: {error}") from error
 
 
+def check_given_inputs(graph: Graph, context: Context) -> None:
+    """Refuse inputs to verify on that do not fit the model. A `Checker` would make up others."""
+    if isinstance(context.options.verify, Mapping):
+        _arguments(graph, context.options.verify)
+
+
 def check_model(model: Model, feed: Mapping[str, Any], context: Context) -> str:
     """Compare a compiled model with the interpreter on its portable graph, and say how it went."""
     graph, name = model.graph(portable=True), model.backend

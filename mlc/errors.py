@@ -21,7 +21,7 @@ class CheckFailed(MlcError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> MlcError:
     known = list(known)
-    if close := difflib.get_close_matches(name, known, 1):
+    if close := difflib.get_close_matches(str(name), known, 1):
         return MlcError(f"there is no {kind} {name!r}; did you mean {close[0]!r}?")
     listed = ", ".join(known[:20]) + ", ..." * (len(known) > 20)
     return MlcError(f"there is no {kind} {name!r}; choose from: {listed or '(none)'}")

@@ -19,6 +19,7 @@ from typing import Any
 from mlc_ir import Graph, MlcError, Type
 
 from . import artifact
+from .checking import check_given_inputs
 from .context import Context, Remark
 from .feeds import bound_inputs
 from .fingerprints import built_in, checksum_file, digest, own_code
@@ -97,6 +98,7 @@ class Program:
         self.imported = import_graph(source, context)
         self.portable = graph = self.imported.copy()
         select_outputs(graph, context.options.outputs)
+        check_given_inputs(graph, context)
         context.run_stages(graph, PORTABLE)
         refuse_opaque(graph, title(source))
         content = ""

@@ -72,6 +72,7 @@ def _run(what: Any, model: Any, verify: Any, options: dict[str, Any]) -> tuple[G
         options["plugins"] = [*context.registry.extra, plugin]
         context = make_context(**options, verify=verify)
     graph = context.load(_source(model, context))
+    checking.check_given_inputs(graph, context)
     passes = [what] if isinstance(what, Pass) else parse_passes(what, context.registry)
     run_passes(graph, passes, context)
     return graph, context

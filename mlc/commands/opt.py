@@ -10,7 +10,7 @@ import click
 
 from mlc_ir import Graph, MlcError, Node, Type, refold, specialize
 
-from ..checking import caveats
+from ..checking import caveats, check_given_inputs
 from ..context import Context
 from ..errors import blaming, unknown
 from ..feeds import bound_inputs
@@ -48,6 +48,7 @@ def opt(
     if out:
         context.registry.exporter(out)  # refuses an unknown suffix before any slow work
     graph = job.load()
+    check_given_inputs(graph, context)
     if explain:
         _check_explainable(graph, explain, passes)
     if show == "ir":

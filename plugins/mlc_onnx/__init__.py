@@ -17,7 +17,7 @@ OP_MODULES = """elementwise indexing layers quantise random reductions resize se
 SECOND_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
 
 
-def accepts(source: Any) -> bool:
+def _accepts(source: Any) -> bool:
     if not isinstance(source, Path):
         return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
     if not source.is_file():
@@ -29,13 +29,13 @@ def accepts(source: Any) -> bool:
     return not (head[1:3] == b"\x01\x12" and (head[3] > 0x7F or head[4] == 0x0A))
 
 
-def load(source: Any, context: mlc.Context) -> mlc.Graph:
+def _load(source: Any, context: mlc.Context) -> mlc.Graph:
     from .reader import read_model
 
     return read_model(source, context)
 
 
-def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
+def _save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
     from .writer import write_model
 
     write_model(graph, path)
@@ -43,12 +43,12 @@ def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
 
 @mlc.hookimpl
 def mlc_importers() -> list[mlc.Importer]:
-    return [mlc.Importer("onnx", accepts, load)]
+    return [mlc.Importer("onnx", _accepts, _load)]
 
 
 @mlc.hookimpl
 def mlc_exporters() -> list[mlc.Exporter]:
-    return [mlc.Exporter("onnx", (".onnx",), save)]
+    return [mlc.Exporter("onnx", (".onnx",), _save)]
 
 
 @mlc.hookimpl

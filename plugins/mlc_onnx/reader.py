@@ -71,11 +71,7 @@ def _read(model: onnx.ModelProto, tensors: TensorReader, ops: Mapping[str, Op]) 
     has_defaults = model.ir_version >= 4
     functions = local_functions(model)
     model = _upgraded(model) if opset < OLDEST_OPSET else model
-    shared = _Shared(
-        tensors,
-        functions,
-        {op.onnx: op for op in ops.values() if op.onnx},
-    )
+    shared = _Shared(tensors, functions, {op.onnx: op for op in ops.values() if op.onnx})
     graph = Graph(str(model.graph.name), ops)
     scope = Scope(graph, shared, _opsets(model.opset_import))
     scope.declare(model.graph)

@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
+from mlc import ShapesNeeded
 from mlc_ir import Array, Graph, MlcError, Node, NotStatic, Type, Value
 
 from .source import Source, declared_attrs, encode, find_schema, move_to_inputs
@@ -101,9 +102,8 @@ class _Writer:
         if value.const is not None:
             if id(value.const) not in self.constants:
                 name = self.constants[id(value.const)] = _unique(value.name or "c", self.taken)
-                (self.small if value.const.nbytes <= SMALL_BYTES else self.weights)[name] = (
-                    value.const
-                )
+                home = self.small if value.const.nbytes <= SMALL_BYTES else self.weights
+                home[name] = value.const
             return self.constants[id(value.const)]
         if value not in self.names:
             self.names[value] = _unique(value.name or "t", self.taken)
@@ -191,9 +191,9 @@ def _adapt_all(graph: Graph) -> dict[Node, Source]:
             try:
                 form = _adapt(graph, node) if node.graph else None
             except NotStatic:
-                raise MlcError(
+                raise ShapesNeeded(
                     f"node {node.label!r}: the op {node.op.name} has no ONNX form while its sizes "
-                    "are unknown; give the model's input shapes"
+                    "are unknown"
                 ) from None
             if form:
                 forms[node] = form

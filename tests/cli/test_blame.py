@@ -114,6 +114,16 @@ def test_verify_uses_the_given_inputs(plugin):
     fails(run_mlc(*command, "--inputs", "in.npz"), 3, "pass mine")
 
 
+def test_verify_refuses_inputs_that_do_not_fit():
+    wrong = {"z": np.ones((1, 4), np.float32)}
+    np.savez("in.npz", **wrong)
+    fails(run_mlc("opt", "m.mlcir", "--verify", "--inputs", "in.npz"), 1, "no input named 'z'")
+    with pytest.raises(mlc.MlcError, match="no input named 'z'"):
+        mlc.compile("m.mlcir", verify=wrong)
+    with pytest.raises(mlc.MlcError, match="no input named 'z'"):
+        check_pass("fold", "m.mlcir", wrong)
+
+
 def test_verify_says_when_it_cannot_check_values():
     Path("o.mlcir").write_text('graph() { %y = opaque(kind="K") : f32[] @"odd" return %y }')
     result = run_mlc("opt", "o.mlcir", "--verify")

@@ -98,6 +98,14 @@ def test_an_exporter_that_needs_sizes_gets_a_batch_of_one():
     assert "INPUTS = {'x': ((1, 4), np.float32)}" in Path("out.py").read_text()
 
 
+def test_onnx_export_gets_the_sizes_that_a_decomposition_needs(plugin):
+    code = "@mlc.composite(infer=lambda x: x.type)\ndef mine(op, x): return x * x.size"
+    Path("m.mlcir").write_text("graph(%x: f32[batch,4]) { %y = mine(%x) return %y }")
+    given = plugin(code, hook="mlc_ops")
+    assert run_mlc("opt", "m.mlcir", "-o", "out.onnx", "--shape", "x=3,4", *given).status == 0
+    assert (mlc.compile("out.onnx").run({"x": np.ones((3, 4), "f")})["y"] == 12).all()
+
+
 def test_opt_writes_text_that_is_a_model():
     run_mlc("opt", "m.mlcir", "--fetch", "b", "-o", "OUT.MLCIR")
     windows = "\ufeff" + Path("OUT.MLCIR").read_text().replace("\n", "\r\n")
