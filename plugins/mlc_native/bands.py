@@ -110,16 +110,17 @@ class Chain:
             for i, (first, last) in enumerate(spans):
                 if i < len(held):
                     (was, end), line, held[i] = held[i], layers[i + 1].line, (first, last)
+                    assert (last - first) * line <= rooms[i]
                     if was < first < end:
-                        to = Tensor(private, F32, (), (), starts[i])
-                        source = replace(to, offset=to.offset + (first - was) * line)
-                        size = 4 * (end - first) * line
-                        yield Launch(
-                            [], "", slide(), 1, {"to": to, "source": source, "bytes": size}, 0
-                        )
+                        yield _slide(private, starts[i], (first - was) * line, (end - first) * line)
                     first = max(first, end)
                 if first < last:
                     yield _band(self.launches[i], (first, last), moves, private)
+
+
+def _slide(buffer: Buffer, start: int, distance: int, size: int) -> Launch:
+    to, source = (Tensor(buffer, F32, (), (), at) for at in (start, start + distance))
+    return Launch([], "", slide(), 1, {"to": to, "source": source, "bytes": 4 * size}, 0)
 
 
 def _band(launch: Launch, span: Span, moves: dict[Buffer, int], private: Buffer) -> Launch:
@@ -136,9 +137,12 @@ def _band(launch: Launch, span: Span, moves: dict[Buffer, int], private: Buffer)
 
 
 def _follows(chain: list[Launch], launch: Launch, uses: Counter[Buffer]) -> bool:
-    """Whether `launch` alone reads the chain's result, and shares nothing else that is written."""
+    """Whether `launch` alone reads the chain's one result, and writes nothing that it reads.
+
+    Lines that `launch` skips are never computed, so the chain may store nothing else.
+    """
     before, layer = chain[-1].lines, launch.lines
-    if not before or not layer or len(chain) == MAX_LAYERS:
+    if not before or not layer or len(before.results) > 1 or len(chain) == MAX_LAYERS:
         return False
     image, result = layer.image, before.results[0]
     whole = replace(Tensor.new(F32, image.shape), buffer=image.buffer)
@@ -147,11 +151,8 @@ def _follows(chain: list[Launch], launch: Launch, uses: Counter[Buffer]) -> bool
         return False
     if (result.buffer, result.dtype) != (image.buffer, F32) or result.strides[1] != image.shape[3]:
         return False
-    others = [x.lines for x in chain if x.lines]
-    written = {t.buffer for each in others for t in each.results} - {image.buffer}
-    read = {t.buffer for x in chain for t in x.tensors()}
-    is_apart = not written & {t.buffer for t in launch.tensors()}
-    is_apart &= not read & {t.buffer for t in layer.results}
+    read = {tensor.buffer for each in chain for tensor in each.tensors()}
+    is_apart = read.isdisjoint(tensor.buffer for tensor in layer.results)
     return is_apart and (before.window.batch, *before.window.out) == image.shape[:3]
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
+import re
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,8 +36,9 @@ def _keeping_nan(pick: Callable[[Val, Val], Val], a: Val, b: Val) -> Val:
 
 
 def _is_number(x: Val) -> bool:
-    """Whether it is a literal other than NaN."""
-    return not x.refs[0].startswith("%") and "ff8" not in x.refs[0].split("0x")[-1][1:4]
+    """Whether it is a float literal other than NaN."""
+    bits = re.search("0x([0-9a-f]{16})", x.refs[0])
+    return bits is not None and not math.isnan(struct.unpack(">d", bytes.fromhex(bits[1]))[0])
 
 
 def _divisor(b: Val) -> Val:

@@ -7,7 +7,7 @@ import numpy as np
 import mlc
 from mlc_ir import interpret
 from mlc_native import bands, schedule, target
-from native_cases import assert_close
+from native_cases import assert_close, window
 
 
 def layer(op, rng, x):
@@ -28,6 +28,19 @@ def layer(op, rng, x):
     return op.relu(op.convolve(x, weights / 3, groups=groups, **window))
 
 
+def test_a_second_result_is_whole_where_the_next_layer_skips_lines(monkeypatch):
+    monkeypatch.setattr(bands, "MAX_RECOMPUTED", 9)
+    rng, graph = np.random.default_rng(1), mlc.Graph()
+    data = rng.standard_normal((1, 66, 64, 16), np.float32)
+    x, op = graph.add_input("x", mlc.Type.of(data)), graph.builder()
+    product = op.convolve(x, np.eye(16, dtype="f4")[None, None], **window(pads=[(0, 0)] * 2))
+    second = product * 2
+    skipping = window((4, 1), [(0, 0)] * 2)
+    graph.set_outputs([op.pool(product, kind="max", kernel=(1, 3), **skipping), second])
+    found = mlc.compile(graph, backend="native", threads=1).run({"x": data})
+    assert_close(found.values(), interpret(graph, [data]))
+
+
 def test_random_chains(monkeypatch):
     small = replace(target.host(), l2=48 << 10)
     monkeypatch.setattr(target, "host", lambda: small)
@@ -40,7 +53,9 @@ def test_random_chains(monkeypatch):
         values, op = [graph.add_input("x", mlc.Type.of(data))], graph.builder()
         for _ in range(3):
             values.append(layer(op, rng, values[-1]))
-        graph.set_outputs(values[-1:] if rng.random() < 0.8 else values[1::2])
+        # A second result of an inner layer is needed whole, whatever the next layer skips.
+        extras = [[], [], [], [values[1]], [values[1] * 2]][rng.integers(5)]
+        graph.set_outputs([values[-1], *extras])
         model = mlc.compile(graph, backend="native", threads=int(rng.integers(1, 4)))
         assert_close(model.run({"x": data}).values(), interpret(graph, [data]))
         banded += any("bands" in step.method for step in model.plan({"x": data}).steps)
