@@ -20,6 +20,7 @@ from .tensor import Buffer, Tensor
 Span = tuple[int, int]  # lines, counted through the whole batch
 MAX_RECOMPUTED = 0.12  # the share of extra work that a chain may cost
 MAX_LAYERS = 8
+ROOM = 0.75  # the share of L2 for a band and the weights
 
 
 @generator
@@ -81,20 +82,17 @@ class Chain:
         if done * self.threads > needed * (1 + MAX_RECOMPUTED):
             return 0
         tallest = max(last - first for first, last in strips)
-        if sum(self.rooms(tallest)) <= cache // 2 - min(self.weights, cache // 8):
+        if sum(self.rooms(tallest)) <= int(cache * ROOM) - min(self.weights, cache // 8):
             return tallest
         fitting = range(1, tallest + 1) if self.weights <= cache // 4 else ()
-        room = cache // 2 - self.weights
+        room = int(cache * ROOM) - self.weights
         return max(itertools.takewhile(lambda h: sum(self.rooms(h)) <= room, fitting), default=0)
 
     @property
     def weights(self) -> int:
-        return sum(
-            t.buffer.nbytes // 4
-            for x in self.launches
-            for t in x.tensors()
-            if t.buffer.const is not None
-        )
+        own = (a for x in self.launches for name, a in x.arguments.items() if name != "next")
+        tensors = (a for a in own if isinstance(a, Tensor) and a.buffer.const is not None)
+        return sum(tensor.buffer.nbytes // 4 for tensor in tensors)
 
     def strip(self, strip: Span, height: int, private: Buffer) -> Iterator[Launch]:
         rooms, layers = self.rooms(height), self.layers

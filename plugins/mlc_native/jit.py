@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import os
 import threading
@@ -25,35 +26,53 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-@cache
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
-    )
-
-
 def symbol(function: Function) -> str:
     return f"{function.name}_{hashlib.blake2b(function.text.encode(), digest_size=8).hexdigest()}"
 
 
-def _module(function: Function, target: Target) -> Any:
-    module = llvm.parse_assembly(function.text.replace("@KERNEL", f"@{symbol(function)}"))
-    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
-    module.verify()
-    # Kernels are written as they should run, so they need only their variables in registers.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    tuning = llvm.create_pipeline_tuning_options()
-    passes.run(module, llvm.create_pass_builder(_machine(target), tuning))
-    return module
+@cache
+def _llvm_target(triple: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple)
 
 
 @lru_cache(maxsize=512)
 def machine_code(function: Function, target: Target) -> bytes:
-    """An object file that defines `symbol(function)`."""
-    return bytes(_machine(target).emit_object(_module(function, target)))
+    """An object file that defines `symbol(function)`. Calls from several threads overlap."""
+    text, settings = (
+        function.text.replace("@KERNEL", f"@{symbol(function)}"),
+        (target.cpu, target.features),
+    )
+    with (
+        _llvm_target(target.triple).create_target_machine(*settings, 2, "pic", "small") as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        # Kernels are written as they should run, so they need only their variables in registers.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        with (
+            passes,
+            llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
+        ):
+            passes.run(module, builder)
+        return _emit_object(machine, module)
+
+
+def _emit_object(machine: Any, module: Any) -> bytes:
+    """llvmlite's `emit_object` without its global lock, which is not needed for objects that only
+    this thread has. This is nine tenths of the time to compile a kernel.
+    """
+    lib = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+    lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 class Library:

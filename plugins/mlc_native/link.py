@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -44,9 +46,10 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pr
     threads = min(s.threads, max((launch.tasks for launch in s.launches), default=1))
     work = np.cumsum(np.array([step.flops + step.bytes for step in steps], float)[step_of_row])
     cuts = np.flatnonzero(np.diff(work // WORK_BETWEEN_PAUSES)) + 1
+    objects = _all_compiled(s, functions + [runtime.serve(s.target)] * (threads > 1))
     return Program(
-        objects=dict(_compiled(s, function) for function in functions),
-        serve=_compiled(s, runtime.serve(s.target)) if threads > 1 else None,
+        objects=dict(objects[: len(functions)]),
+        serve=objects[-1] if threads > 1 else None,
         constants=[b.const for b in constants if b.const is not None],
         table=table,
         words=words,
@@ -60,6 +63,14 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pr
         errors=s.errors,
         steps=steps,
     )
+
+
+def _all_compiled(s: Schedule, functions: list[Function]) -> list[tuple[str, bytes]]:
+    if len(functions) > 2 and s.threads > 1:
+        # A process that cannot start a thread compiles alone.
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(s.threads) as pool:
+            return list(pool.map(partial(_compiled, s), functions))
+    return [_compiled(s, function) for function in functions]
 
 
 def _compiled(s: Schedule, function: Function) -> tuple[str, bytes]:

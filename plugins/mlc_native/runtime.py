@@ -38,7 +38,7 @@ class Pool(IntEnum):
     DONE = 4 * LINE
     MUTEX = 5 * LINE
     CONDITION = 6 * LINE
-    CURSORS = 7 * LINE  # a line for each thread: its next task
+    CURSORS = 7 * LINE  # a line for each thread: its next task << 32, plus the tasks stolen from it
 
 
 class _Runtime(Code):
@@ -112,10 +112,15 @@ class _Runtime(Code):
         done = Var(self.word)
         with self.repeat() as leave_if:
             seen = self.read(cursor)
-            task = self.max(seen, start)
-            leave_if(task >= stop)
-            with self.when(self.swap(cursor, seen, task + 1)):
-                self.run_task(frame, row, thread, task - base)
+            state = self.max(seen, start << 32)  # what an earlier step left counts as untouched
+            front, back = state >> 32, stop - (state & 0xFFFFFFFF)
+            leave_if(front >= back)
+            # Others take from the back, which leaves the owner what it has prefetched.
+            is_own = thread.eq(owner)
+            with self.when(
+                self.swap(cursor, seen, state + self.select(is_own, self.const(1 << 32), 1))
+            ):
+                self.run_task(frame, row, thread, self.select(is_own, front, back - 1) - base)
                 done.value += 1
         with self.when(done.value > 0):
             self.update("add", pool + Pool.DONE, done.value)

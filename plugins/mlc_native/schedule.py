@@ -18,6 +18,7 @@ Argument: TypeAlias = int | float | Tensor | Function
 # In cycles. A step smaller than this is not worth handing a part of to another core.
 MIN_TASK = 4000
 TASKS_PER_THREAD = 8
+MAX_LOOK_BACK = 6  # launches; what is prefetched earlier than that would be evicted again
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,15 @@ class Schedule:
     ) -> None:
         used = {name: arguments[name] for name, _ in kernel.arguments}
         self.launches.append(Launch(self.nodes, method, kernel, tasks, used, scratch))
+
+    def follow_with(self, weights: Tensor, is_split: bool) -> None:
+        """Have the last product prefetch these. Threads may each start at a share of their own."""
+        for launch in reversed(self.launches[-MAX_LOOK_BACK:]):
+            if "next" in launch.arguments and weights.buffer.const is not None:
+                share = weights.size // self.threads * is_split
+                launch.arguments |= {"next": weights, "next_share": share}
+            if "b" in launch.arguments:
+                return
 
     def parts(self, cycles: float, most: int) -> int:
         """How many tasks to make of this much work: 1, or a multiple of the threads."""

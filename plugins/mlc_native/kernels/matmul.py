@@ -76,6 +76,11 @@ def product(
         k.call(k.pointer("gather"), None, k.pointer("window"), gathered, a, top, count)
     a, pace = k.select(k["gathers"].ne(0), gathered, a), shape.pace(last - first)
 
+    first_panel, last_panel = k.share(column_part, k["column_parts"], k["panels"])
+    # What a thread reads after its last panel is the start of its share of the next layer.
+    thread, next_thread = ((k.task + i) * k["threads"] // k["tasks"] for i in (0, 1))
+    ends_share, following = next_thread > thread, k.pointer("next") + thread * k["next_share"]
+
     def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
         row, sums = top_of(index), shape.zeros(k)
         b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * k["b_step"]
@@ -84,7 +89,10 @@ def product(
             for i, total in enumerate(sums):
                 total.value = (kept + i * width + shape.offsets(k)).load(shape.lanes)
         rows = a + (row - top) * k["a_step"] + start
-        ahead = b + size * (k["b_step"] + (index - first) * pace)
+        is_final = ends_share & (panel + 1).eq(last_panel) & (start + size).eq(depth)
+        ahead = (
+            k.select(is_final, following, b + size * k["b_step"]) + size * (index - first) * pace
+        )
         if streams:
             epilogue.prefetch(k, (batch, row, panel * width), height, width)
             with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
@@ -103,7 +111,7 @@ def product(
         finish_rows(k, epilogue, shape, k.scratch, (batch, row, panel * width), end - row)
 
     whole = k.min(last, (end - begin) // height) if has_tail else last
-    with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
+    with k.range(first_panel, last_panel, empty=False) as panel:
         with k.range(0, depth, k["chunk"], empty=False) as start, k.range(first, whole) as index:
             run_tile(index, panel, start, k.min(depth - start, k["chunk"]))
         if has_tail:
@@ -137,9 +145,12 @@ def multiply(
         **{"batches": batches, "row_parts": row_parts, "column_parts": column_parts},
         **{"first_row": 0, "end_row": tiling.rows, "tiles": tiling.tiles, "panels": panels},
         **{"depth": depth, "chunk": chunk, "gathered_at": sums},
+        **{"tasks": row_parts * batches * column_parts, "threads": s.threads},
+        **{"next": b, "next_share": 0},  # until `Schedule.follow_with` replaces them
         **{"gather": b, "window": b},  # unused, unless `rows` replaces them
     }
     streams = batches * tiling.rows * (depth + tiling.columns) > STREAMING * cache
+    s.follow_with(b, is_split=row_parts < s.threads)
     shape, has_tail = tiling.tile(row_parts), tiling.end == "tail"
     if has_tail:
         arguments["tail"] = tile(
@@ -158,6 +169,7 @@ def multiply(
         tiles = ceil_div((last - first) * line, tiling.height)
         parts = ceil_div(tiles * tiling.height, block)
         span: dict[str, Argument] = {"first_row": first * line, "end_row": last * line}
+        span |= {"tasks": parts * batches, "threads": 1}
         return parts * batches, span | {"tiles": tiles, "row_parts": parts, "column_parts": 1}
 
     if image and line >= tiling.height and row_parts >= s.threads:

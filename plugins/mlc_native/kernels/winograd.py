@@ -208,8 +208,10 @@ def convolve(
     block, a_step = ceil_div(tiling.tiles, row_parts) * tiling.height, round_up(depth, lanes)
     # An odd number of lines apart, the positions fall into different cache sets.
     a_position, c_position = (round_up(block * n, LINE) | LINE for n in (a_step, tiling.width))
+    b = packed(s, weights, (scheme,), shape, fill)
+    s.follow_with(b, is_split=row_parts < s.threads)
     arguments: dict[str, Argument] = {
-        "b": packed(s, weights, (scheme,), shape, fill),
+        "b": b,
         "zeros": Tensor.of(np.zeros(a_step, F32)),
         "transform_input": transform_input(scheme, lanes, depth % lanes > 0),
         "transform_output": transform_output(scheme, lanes),
