@@ -191,8 +191,8 @@ def _split(s: Schedule, tiling: Tiling, depth: int, batches: int, gathers: bool)
         fewest = max(fewest, min(wanted, tiling.tiles // 4), ceil_div(rows * depth, cache // 16))
     threads = min(s.threads, wanted)
     by_columns = rows < 64 * threads and tiling.panels >= threads and tiling.columns > rows // 2
-    if by_columns and fewest == 1:
-        sharing = 1
+    if by_columns and (fewest == 1 or depth * tiling.columns > cache):
+        fewest = sharing = 1
     else:
         sharing = min(threads, max(tiling.tiles // 4, ceil_div(threads, tiling.panels)))
     row_parts = min(round_up(fewest, sharing), tiling.tiles)
