@@ -93,6 +93,12 @@ def winograd(op, w, x, small, thirds):
     ]
 
 
+@case((2, 36, 42, 3))
+def stems(op, w, x):
+    shapes = [(7, ((3, 3), (3, 3))), (7, ((2, 3), (3, 2))), (6, ((2, 2), (2, 2)))]
+    return [op.convolve(x, w(k, k, 3, 64), **window((2, 2), pads)) for k, pads in shapes]
+
+
 @case((1, 16, 15, 64))
 def narrow_groups(op, w, x):
     return [op.convolve(x, w(3, 3, 4, 64), **window(strides=(s, s)), groups=16) for s in (1, 2)]

@@ -98,6 +98,12 @@ class Tensor:
             left, stride = left // size, stride * size
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
+    def split(self, shape: Sequence[int]) -> Tensor:
+        """`reshaped`, where that cannot fail, as when axes are only split or added."""
+        view = self.reshaped(shape)
+        assert view is not None
+        return view
+
     def rows(self, shape: Sequence[int]) -> Tensor | None:
         """Like `reshaped`, for a kernel that loads vectors along the last axis."""
         view = self.reshaped(shape)

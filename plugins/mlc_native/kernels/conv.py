@@ -16,6 +16,7 @@ from ..schedule import Argument, Schedule, ceil_div, round_up
 from ..tensor import Tensor
 from ..window import Window
 from . import depthwise, winograd
+from .elementwise import as_rows
 from .epilogue import Region, View
 from .matmul import multiply, plain_rows
 from .tile import LINE, Tiling, panels_of
@@ -81,16 +82,48 @@ def convolve(s: Schedule, region: Region) -> None:
     if weights.shape[-2:] == (1, groups) and groups > 1 and depthwise.fits(window):
         depthwise.slide(s, region, window, x, weights[:, :, 0])
         return
-    wide, wide_groups = _with_wider_groups(weights, groups, s.target.lanes)
-    tiling = Tiling.of(window.pixels, weights.shape[-1] // groups, s.target, "overlap")
-    if scheme := winograd.best_scheme(s, window, wide, wide_groups):
-        winograd.convolve(
-            s, region, _view(window, wide_groups), window, x, wide, wide_groups, scheme
-        )
+    if _by_winograd(s, region, window, x, weights, groups):
         return
+    tiling = Tiling.of(window.pixels, weights.shape[-1] // groups, s.target, "overlap")
     rows, panels = _rows(s, window, x, groups), panels_of(s, weights, groups, tiling)
     method = "direct convolution" if rows["gathers"] else "matmul"
     multiply(s, method, region, _view(window, groups), tiling, panels, rows, (window, x))
+
+
+def _by_winograd(
+    s: Schedule, region: Region, window: Window, x: Tensor, weights: Array, groups: int
+) -> bool:
+    """Launch it that way if that pays, first making thin channels deep enough to fill vectors.
+
+    That adds zero weights. A zero times an infinity is NaN, which Winograd spreads in any case.
+    """
+    weights, groups = _with_wider_groups(weights, groups, s.target.lanes)
+    is_stem = window.stride == (2, 2) and window.dilation == (1, 1) and min(window.kernel) > 5
+    is_even = window.size[0] % 2 == window.size[1] % 2 == 0
+    folds = is_stem and is_even and groups == 1 and x.shape[3] <= 4
+    if folds:
+        window, weights = _on_squares(window, weights)
+    if not (scheme := winograd.best_scheme(s, window, weights, groups)):
+        return False
+    if folds:
+        batch, (height, width), channels = window.batch, window.size, x.shape[3]
+        squares = x.split((batch, height, 2, width, 2, channels)).transposed((0, 1, 3, 2, 4, 5))
+        x = as_rows(s, squares, (batch, height, width, 4 * channels))
+    winograd.convolve(s, region, _view(window, groups), window, x, weights, groups, scheme)
+    return True
+
+
+def _on_squares(window: Window, weights: Array) -> tuple[Window, Array]:
+    """A convolution of stride 2 as one of stride 1, with 2 x 2 pixels as its channels."""
+    zeros = [
+        (pad % 2, (pad + taps) % 2) for pad, taps in zip(window.pad, window.kernel, strict=True)
+    ]
+    weights = np.pad(weights, [*zeros, (0, 0), (0, 0)])
+    down, across, filters = weights.shape[0] // 2, weights.shape[1] // 2, weights.shape[3]
+    weights = weights.reshape(down, 2, across, -1, filters).swapaxes(1, 2)
+    size, pad = ((ceil_div(y, 2), ceil_div(x, 2)) for y, x in (window.size, window.pad))
+    coarse = replace(window, size=size, kernel=(down, across), stride=(1, 1), pad=pad)
+    return coarse, weights.reshape(down, across, -1, filters)
 
 
 def _view(window: Window, groups: int) -> View:
@@ -129,10 +162,7 @@ def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argu
 
 
 def _with_wider_groups(weights: Array, groups: int, lanes: int) -> tuple[Array, int]:
-    """Joins groups that are narrower than a vector, with zeros between them.
-
-    A zero times an infinity is NaN, so this is only for Winograd, which spreads NaN anyway.
-    """
+    """Joins groups that are narrower than a vector, with zeros between them."""
     *kernel, depth, filters = weights.shape
     width = filters // groups
     count = math.gcd(groups, lanes // width) if lanes % width == 0 else 1

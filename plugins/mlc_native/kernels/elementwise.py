@@ -85,6 +85,9 @@ def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Ten
     still = (1, (0,) * len(tensors))
     loops = coalesce(tensors[0].shape, [t.strides for t in tensors]) or [(1, (1,) * len(tensors))]
     *outer, (rows, row_steps), (columns, steps) = [still] * (2 - len(loops)) + loops
+    in_order = order == sorted(order)
+    if outer and rows < 4 and outer[-1][0] > rows:  # each step of an outer loop costs divisions
+        (rows, row_steps), outer[-1], in_order = outer[-1], (rows, row_steps), False
     if columns < lanes // 2 < rows and set(steps) - {0, 1}:
         (rows, row_steps), (columns, steps) = (columns, steps), (rows, row_steps)
     kinds = [step if step in (0, 1) else STRIDED for step in steps]
@@ -101,7 +104,7 @@ def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Ten
     cycles = all_rows * ceil_div(columns, lanes) * (formula.cost / 2 + 2 * len(tensors))
     parts = s.parts(cycles, all_rows * ceil_div(columns, 256))
     row_parts = parts if all_rows >= 8 * parts else math.gcd(parts, all_rows)
-    has_channels = shape[-1:] == (columns,) and order == sorted(order)
+    has_channels = shape[-1:] == (columns,) and in_order
     if parts > 1 and has_channels and any(tensor.buffer in s.by_columns for tensor in inputs):
         parts, row_parts = s.threads, 1
         s.by_columns.update(tensor.buffer for tensor in outputs)

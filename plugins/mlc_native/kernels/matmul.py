@@ -16,6 +16,7 @@ from .elementwise import as_rows, copy
 from .epilogue import Epilogue, Region, View
 from .tile import LINE, Tile, Tiling, panels_of, tile
 
+FEW_ROWS = 64  # for each thread
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
 MAX_IN_REGISTERS = 8  # the cost of an epilogue that is worth writing out for a whole tile
 
@@ -190,7 +191,9 @@ def _split(s: Schedule, tiling: Tiling, depth: int, batches: int, gathers: bool)
     if depth * tiling.columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
         fewest = max(fewest, min(wanted, tiling.tiles // 4), ceil_div(rows * depth, cache // 16))
     threads = min(s.threads, wanted)
-    by_columns = rows < 64 * threads and tiling.panels >= threads and tiling.columns > rows // 2
+    by_columns = (
+        rows < FEW_ROWS * threads and tiling.panels >= threads and tiling.columns > rows // 2
+    )
     if by_columns and (fewest == 1 or depth * tiling.columns > cache):
         fewest = sharing = 1
     else:
@@ -231,25 +234,19 @@ def matmul(s: Schedule, region: Region) -> None:
     own = (1,) * (len(outer) + 2 - len(b_shape)) + b_shape[:-2]
     varying = max((axis + 1 for axis, size in enumerate(own) if size > 1), default=0)
     batches, rows = math.prod(outer[:varying]), math.prod(outer[varying:]) * height
-    a = _in_shape(s.tensor(left), a_shape).broadcast((*outer, height, depth))
+    a = s.tensor(left).split(a_shape).broadcast((*outer, height, depth))
     a = as_rows(s, a, (batches, rows, depth))
     tiling = Tiling.of(rows, columns, s.target, "tail")
     if right.const is not None and batches == 1:
         b = panels_of(s, right.const.reshape(depth, columns), 1, tiling)
     else:
-        b = _in_shape(s.tensor(right), (*own[:varying], depth, columns))
+        b = s.tensor(right).split((*own[:varying], depth, columns))
         b = b.broadcast((*outer[:varying], depth, columns))
         if len(coalesce(b.shape[:-2], [b.strides[:-2]])) > 1:
             b = as_rows(s, b, (batches, depth, columns))
-        b = computed_panels(s, _in_shape(b, (batches, depth, columns)), tiling)
+        b = computed_panels(s, b.split((batches, depth, columns)), tiling)
 
     def view(tensor: Tensor) -> Tensor | None:
         return tensor.reshaped((batches, rows, columns))
 
     multiply(s, "matmul", region, view, tiling, b, plain_rows(a))
-
-
-def _in_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    view = tensor.reshaped(shape)
-    assert view is not None
-    return view

@@ -188,6 +188,4 @@ def panels_of(s: Schedule, weights: Array, groups: int, tiling: Tiling) -> Tenso
     result = packed(
         s, weights, (), (groups, tiling.panels, *weights.shape[:-1], tiling.width), fill
     )
-    view = result.reshaped((groups, tiling.panels, weights.size // weights.shape[-1], tiling.width))
-    assert view is not None
-    return view
+    return result.split((groups, tiling.panels, weights.size // weights.shape[-1], tiling.width))
