@@ -40,3 +40,10 @@ def mlc_backends() -> list[mlc.Backend]:
 @mlc.hookimpl
 def mlc_exporters() -> list[mlc.Exporter]:
     return [mlc.Exporter("numpy", (".py",), _save)]
+
+
+@mlc.hookimpl
+def mlc_passes() -> list[mlc.Pass]:
+    from .slices import widen_slices
+
+    return [widen_slices]

@@ -61,6 +61,7 @@ class Function:
         self.module = module
         self.lines: list[str] = []
         self.steps: dict[str, mlc.Step] = {}  # by the name of the kernel
+        self._fixed_views: list[str] = []  # of buffers, so a loop makes them only once
         self._buffers: list[Buffer] = []
         self._names = (f"v{i}" for i in itertools.count())
         pairs = zip(graph.inputs, inputs, strict=True)
@@ -99,7 +100,8 @@ class Function:
         assert node.op.evaluate
         layout = node.op.evaluate(x.layout, **node.attrs)
         self._tensors[result] = view = Tensor(next(self._names), layout, x.buffer)
-        self.lines.append("  ".join([f"{view.name} = {_viewed(node, x.name)}", *comments(node)]))
+        lines = self._fixed_views if x.buffer else self.lines
+        lines.append("  ".join([f"{view.name} = {_viewed(node, x.name)}", *comments(node)]))
 
     def _kernel(self, node: mlc.Node) -> None:
         start = len(self.module.definitions)
@@ -135,7 +137,8 @@ class Function:
         alive = zip(self.steps.items(), itertools.accumulate(changes), strict=False)
         self.steps = {name: replace(step, memory=memory) for (name, step), memory in alive}
         pairs = zip(self._buffers, offsets, strict=True)
-        return [f"{b.name} = np.ndarray({spec(b.type)}, memory, {at})" for b, at in pairs], size
+        lines = [f"{b.name} = np.ndarray({spec(b.type)}, memory, {at})" for b, at in pairs]
+        return lines + self._fixed_views, size
 
 
 def define_forward(module: Module, graph: mlc.Graph) -> Function:
