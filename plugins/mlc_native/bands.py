@@ -19,7 +19,7 @@ from .tensor import Buffer, Tensor
 
 Span = tuple[int, int]  # lines, counted through the whole batch
 MAX_RECOMPUTED = 0.12  # the share of extra work that a chain may cost
-MAX_LAYERS = 8
+MAX_LAYERS = 3  # longer chains need lower bands, whose lines slide more often
 ROOM = 0.75  # the share of L2 for a band and the weights
 
 
