@@ -129,7 +129,7 @@ def plot(results, path):
         if name == "native":
             axes.bar_label(bars, [figure(speed) for speed in speeds], fontsize=9)
     axes.axhline(1, color="black", linewidth=0.6)
-    axes.set_xticks(places, [result.name for result in results], fontsize=9)
+    axes.set_xticks(places, [result.name for result in results], fontsize=7.5)
     axes.set_ylabel(f"speed, cut off at {TALLEST}\n(1 = the faster of ONNX Runtime and OpenVINO)")
     axes.spines[["top", "right"]].set_visible(False)
     canvas.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
