@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 from mlc import Context, Node, Value
 
-from .code import F32, Dtype
 from .kernel import Function
 from .target import Target
 from .tensor import Buffer, Tensor
@@ -90,9 +89,6 @@ class Schedule:
         self.tensors[value], seen = place, view(place)
         assert seen is not None
         return seen
-
-    def temporary(self, shape: Sequence[int], dtype: Dtype = F32) -> Tensor:
-        return Tensor.new(dtype, shape)
 
     def launch(
         self, method: str, kernel: Function, tasks: int, scratch: int, /, **arguments: Argument

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -173,6 +172,4 @@ def as_rows(s: Schedule, tensor: Tensor, shape: Sequence[int], force: bool = Fal
     """The tensor in this shape with a contiguous last axis, copied if it has to be."""
     if not force and (view := tensor.rows(shape)):
         return view
-    dense = s.temporary(shape, tensor.dtype)
-    copy(s, tensor, replace(Tensor.new(tensor.dtype, tensor.shape), buffer=dense.buffer))
-    return dense
+    return copy(s, tensor, Tensor.new(tensor.dtype, tensor.shape)).split(shape)

@@ -101,7 +101,7 @@ class Region:
 
         def operand(value: Value) -> Tensor:
             tensor = s.tensor(value).broadcast(shape)
-            seen = fitting(tensor, (0, 1)) or view(copy(s, tensor, s.temporary(shape, value.dtype)))
+            seen = fitting(tensor, (0, 1)) or view(copy(s, tensor, Tensor.new(value.dtype, shape)))
             assert seen is not None
             return seen
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..code import BOOL, Val, Var, bundle
+from ..code import BOOL, F32, Val, Var, bundle
 from ..kernel import Kernel, generator
 from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
 from ..tensor import Tensor, coalesce
@@ -217,7 +217,7 @@ def computed_panels(s: Schedule, b: Tensor, tiling: Tiling) -> Tensor:
     if columns % width or not b.has_rows:
         # Whatever lies in the extra columns stays in its own lanes, and is never stored.
         once = tuple(1 if step == 0 else n for n, step in zip(batch, b.strides, strict=False))
-        padded = s.temporary((*once, depth, panels * width + LINE))
+        padded = Tensor.new(F32, (*once, depth, panels * width + LINE))
         copy(s, replace(b, shape=(*once, depth, columns)), padded.sliced(-1, 0, columns))
         b = padded.broadcast((*batch, *padded.shape[-2:]))
     strides = (*b.strides[:-2], width, b.strides[-2], 1)

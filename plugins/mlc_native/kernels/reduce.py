@@ -89,7 +89,7 @@ def reduction(s: Schedule, node: Node) -> None:
         if pieces == 1:
             to = out = s.result(node.output, lambda tensor: tensor.rows((outer, inner)))
         else:
-            to = s.temporary((outer, pieces, inner))
+            to = Tensor.new(F32, (outer, pieces, inner))
         items = outer * pieces * blocks
         tasks = s.parts(cycles * (4 if x.buffer in s.by_columns else 2), items)
         arguments: dict[str, Argument] = {
