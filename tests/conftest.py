@@ -1,7 +1,8 @@
 import os
-from pathlib import Path
 
 import pytest
+
+from support.paths import SHARED
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,7 +14,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     """The folder of third-party test data beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
+    folder = SHARED
     if not folder.is_dir():
         pytest.skip("the folder ../shared is absent")
     return folder

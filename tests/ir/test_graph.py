@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from ir_strategies import programs, seeded
 from mlc_ir import (
     CORE_OPS,
     Graph,
@@ -18,6 +17,7 @@ from mlc_ir import (
     to_text,
     verify,
 )
+from support.ir_strategies import programs, seeded
 
 CHAIN = 'graph(%x: f32[2]) { %a = exp(%x) @"first" %b = neg(%a) @"second" return %b }'
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from ir_strategies import programs, seeded
 from mlc.testing import assert_rewrites
 from mlc_ir import MlcError, apply_rules, from_text, interpret, rule, to_text, verify
+from support.ir_strategies import programs, seeded
 
 
 def text(body, inputs="%x: f32[4], %z: f32[4]", results="%y"):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from ir_strategies import opaque_graphs, programs, seeded
 from mlc_ir import Graph, MlcError, Type, from_text, interpret, to_text
+from support.ir_strategies import opaque_graphs, programs, seeded
 
 
 def describe(item):
