@@ -13,7 +13,6 @@ import numpy as np
 from mlc_ir import Builder, MlcError, Type, Value
 
 from .ops.common import scalar
-from .ops.elementwise import convert
 from .source import Source
 
 BINARY = {"sum_of": "add", "max_of": "maximum", "min_of": "minimum"}
@@ -61,7 +60,9 @@ def cast(op: Builder, node: Source) -> Value | None:
     to = node.attrs.pop("to") if node.kind == "Cast" else node.inputs[1].type.dtype
     if to is None and node.kind == "CastLike":
         return None
-    return convert(op, node.inputs[0], to, **node.attrs)
+    if "float8" in to.name:
+        return op.cast_float8(node.inputs[0], to=to, **node.attrs)
+    return op.cast(node.inputs[0], to=to)
 
 
 def shape(op: Builder, node: Source) -> Value:

@@ -73,3 +73,13 @@ def gelu(op: Builder, x: Value, *, approximate: str = "none") -> Value:
     # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
     scale = -2 * math.sqrt(2 / math.pi)
     return x / (1 + op.exp(x * (x * x * (0.044715 * scale) + scale)))
+
+
+@composite(ELEMENTWISE)
+def prelu(op: Builder, x: Value, slope: Value) -> Value:
+    return op.where(x < 0, x * slope, x)
+
+
+@composite(ELEMENTWISE)
+def elu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return op.where(x < 0, op.expm1(x) * alpha, x)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Builder, MlcError, Type, Value, normal_axis
+from mlc_ir import Builder, MlcError, Type, Value
 
 Ints = tuple[int, ...]
 
@@ -32,11 +32,6 @@ def shaped_like(dtype: Any) -> Callable[..., Type]:
     return lambda x, *_, **__: Type(dtype, x.type.shape)
 
 
-def unknown_dims(shape: Value) -> list[None] | None:
-    """What is known of a shape that is yet to be computed."""
-    return [None] * shape.size if shape.type.is_static and shape.size <= 64 else None
-
-
 def as_dtype(op: Builder, x: Value, dtype: Any) -> Value:
     return x if x.dtype == dtype else op.cast(x, to=np.dtype(dtype))
 
@@ -54,14 +49,6 @@ def as_float(op: Builder, x: Value) -> Value:
 def along(op: Builder, x: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along one axis."""
     return op.reshape(x, shape=(-1, *[1] * (rank - 1 - axis)))
-
-
-def with_size(x: Value, axis: int, size: Any) -> Type:
-    """The type of `x`, with another size on one axis."""
-    if x.type.shape is None:
-        return x.type
-    axis = normal_axis(axis, x.rank)
-    return Type(x.type.dtype, (*x.dims[:axis], size, *x.dims[axis + 1 :]))
 
 
 def scalar(value: Value | None) -> Any:

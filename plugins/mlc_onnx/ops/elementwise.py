@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
-
-import numpy as np
 
 from mlc_ir import (
     COMMUTATIVE,
     ELEMENTWISE,
-    INLINE,
-    Array,
     Builder,
-    MlcError,
-    Type,
     Value,
     composite,
-    primitive,
 )
 
 from .common import as_dtype, as_float, shaped_like
@@ -44,16 +36,6 @@ def max_of(op: Builder, first: Value, *rest: Value) -> Value:
 @variadic
 def min_of(op: Builder, first: Value, *rest: Value) -> Value:
     return reduce(op.minimum, rest, first)
-
-
-@elementwise
-def prelu(op: Builder, x: Value, slope: Value) -> Value:
-    return op.where(x < 0, x * slope, x)
-
-
-@elementwise
-def elu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return op.where(x < 0, op.expm1(x) * alpha, x)
 
 
 @elementwise
@@ -96,43 +78,3 @@ def is_inf(
     if detect_negative == detect_positive:
         return op.equal(op.abs(x), float("inf" if detect_positive else "nan"))
     return op.equal(x, float("inf" if detect_positive else "-inf"))
-
-
-@primitive(ELEMENTWISE, infer=lambda x, *, to, **_: Type(to, x.type.shape))
-def cast_float8(
-    x: Array, *, to: np.dtype[Any], saturate: bool = True, round_mode: str = "up"
-) -> Array:
-    """Cast to an 8-bit float. e8m0 holds only a biased exponent, and 255 for NaN."""
-    wide = x.astype(np.float64)
-    if "e8m0" not in to.name:
-        every = np.arange(256, dtype=np.uint8).view(to).astype(np.float64)
-        largest = every[np.isfinite(every)].max() if saturate else np.inf
-        return np.asarray(np.clip(wide, -largest, largest)).astype(to)
-    fraction, exponent = np.frexp(np.abs(wide))
-    rounds_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
-    code = np.where(np.isinf(wide), 255, np.where(wide == 0, 0, exponent + rounds_up + 126))
-    code = np.clip(code, 0, 254 if saturate else 255)
-    return np.where(np.isnan(wide), 255, code).astype(np.uint8).view(to)
-
-
-def convert(op: Builder, x: Value, to: np.dtype[Any], **rounding: Any) -> Value:
-    """ONNX's Cast, as one node."""
-    return op.cast_float8(x, to=to, **rounding) if "float8" in to.name else op.cast(x, to=to)
-
-
-@composite(INLINE, fallback=lambda x, like, **_: Type(like.type.dtype, x.type.shape))
-def cast_like(
-    op: Builder, x: Value, like: Value, *, saturate: bool = True, round_mode: str = "up"
-) -> Value:
-    return convert(op, x, like.dtype, saturate=saturate, round_mode=round_mode)
-
-
-def _bit_cast_type(x: Value, *, to: np.dtype[Any]) -> Type:
-    if x.type.dtype is not None and x.dtype.itemsize != to.itemsize:
-        raise MlcError(f"{x.dtype} and {to} differ in size")
-    return Type(to, x.type.shape)
-
-
-@primitive(ELEMENTWISE, infer=_bit_cast_type)
-def bit_cast(x: Array, *, to: np.dtype[Any]) -> Array:
-    return x.view(np.uint8) != 0 if to.kind == "b" else x.view(to).copy()

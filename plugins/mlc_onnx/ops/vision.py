@@ -1,8 +1,7 @@
-"""Ops that sample images at computed positions, and the selection of boxes."""
+"""Deformable convolutions, regions of images, and windows put back together."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
@@ -10,57 +9,7 @@ import numpy as np
 
 from mlc_ir import Array, Builder, Type, Value, composite, primitive
 
-from .common import Ints, along, as_dtype, ints, require, same_rank
-from .resize import cubic
-
-
-def reflected(at: Array, size: int, align_corners: bool) -> Array:
-    low, span = (0, size - 1) if align_corners else (-0.5, size)
-    return span - np.abs((at - low) % (2 * span) - span) + low if span else at * 0
-
-
-def sampled(image: Array, points: list[Array], mode: str, outside: str, align: bool) -> Array:
-    """`image` [channels, *sizes] at the points, which come as one array for each axis."""
-    choices = []
-    for at, size in zip(points, image.shape[1:], strict=True):
-        if mode != "cubic" and outside != "zeros":
-            at = np.clip(reflected(at, size, align) if outside == "reflection" else at, 0, size - 1)
-        taps = []
-        for step in {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]:
-            index = np.rint(at) if mode == "nearest" else np.floor(at) + step
-            weight = cubic(index - at, -0.75) if mode == "cubic" else 1 - np.abs(index - at)
-            weight = np.ones_like(at) if mode == "nearest" else weight
-            inside = (outside != "zeros") | ((index >= 0) & (index < size))
-            index = reflected(index, size, align) if outside == "reflection" else index
-            index = np.clip(np.nan_to_num(index), 0, size - 1).astype(int)
-            taps.append((index, np.where(inside, weight, 0)))
-        choices.append(taps)
-    corners = (zip(*corner, strict=True) for corner in itertools.product(*choices))
-    return np.asarray(sum(image[(..., *at)] * math.prod(weights) for at, weights in corners))
-
-
-def _grid_sample_type(x: Value, grid: Value, **_: Any) -> Type:
-    require(
-        grid, x.dims[0] if isinstance(x.dims[0], int) else None, *[None] * (x.rank - 2), x.rank - 2
-    )
-    return Type(x.type.dtype, (*x.dims[:2], *grid.dims[1:-1]))
-
-
-@primitive(infer=_grid_sample_type)
-def grid_sample(
-    x: Array,
-    grid: Array,
-    *,
-    mode: str = "linear",
-    padding_mode: str = "zeros",
-    align_corners: bool = False,
-) -> Array:
-    sizes, unit = np.array(x.shape[2:], np.float32), (grid[..., ::-1] + np.float32(1)) / 2
-    points = np.moveaxis(unit * (sizes - 1) if align_corners else unit * sizes - 0.5, -1, 1)
-    y = np.empty((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
-    for index, image in enumerate(x):
-        y[index] = sampled(image, list(points[index]), mode, padding_mode, align_corners)
-    return y
+from .common import Ints, along, as_dtype, as_float, ints, require, same_rank, wide_float
 
 
 @composite(fallback=same_rank)
@@ -90,21 +39,15 @@ def deform_conv(
     base = (np.indices(kernel).reshape(rank, -1) * column(dilations)).T[..., None] + starts
     at = op.reshape(offset, shape=(batch * offset_group, taps, rank, count))
     images = op.reshape(x, shape=(batch * offset_group, channels // offset_group, *sizes))
-    seen = op.sample_points(images, op.transpose(at + base.astype(x.dtype), perm=(0, 2, 1, 3)))
+    at = op.transpose(as_float(op, at) + base.astype(wide_float(x.dtype)), perm=(0, 1, 3, 2))
+    grid = op.slice((at * 2 + 1) / np.array(sizes, at.dtype) - 1, axis=-1, step=-1)
+    grid = op.reshape(grid, shape=(None, taps * count, *[1] * (rank - 1), rank))
+    seen = op.reshape(op.grid_sample(images, grid), shape=(None, None, taps, count))
     seen = seen * op.reshape(mask, shape=(batch * offset_group, 1, taps, count)) if mask else seen
     seen = op.reshape(seen, shape=(batch, groups, channels // groups * taps, count))
     y = op.reshape(w, shape=(groups, w.shape[0] // groups, -1)) @ seen
     y = op.reshape(y, shape=(batch, w.shape[0], *out))
     return y + along(op, as_dtype(op, bias, y.dtype), 1, y.rank) if bias else y
-
-
-@primitive(infer=lambda x, points: Type(x.type.dtype, (*x.dims[:2], *points.dims[2:])))
-def sample_points(x: Array, points: Array) -> Array:
-    """Linear interpolation, with zeros around `x`. `points` is [batch, axis, ...], in pixels."""
-    y = np.empty((*x.shape[:2], *points.shape[2:]), x.dtype)
-    for index, image in enumerate(x):
-        y[index] = sampled(image, list(points[index]), "linear", "zeros", False)
-    return y
 
 
 def _roi_type(x: Value, rois: Value, images: Value, **attrs: Any) -> Type:
@@ -147,35 +90,6 @@ def roi_align(
         terms = x[image][:, rows][..., columns] * np.multiply.outer(down, across)
         y[index] = terms.max((2, 3, 5, 6)) if mode == "max" else terms.sum((3, 6)).mean((2, 4))
     return y
-
-
-@primitive(infer=lambda *_, **__: Type(np.int64, (None, 3)))
-def non_max_suppression(
-    boxes: Array,
-    scores: Array,
-    most: Array | None = None,
-    overlap: Array | None = None,
-    lowest: Array | None = None,
-    *,
-    center_point_box: bool = False,
-) -> Array:
-    a, b = boxes[..., :2], boxes[..., 2:]
-    low, high = (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
-    areas, chosen = (high - low).prod(-1), []
-    for image, kind in np.ndindex(*scores.shape[:2]):
-        row, starts, ends = scores[image, kind], low[image], high[image]
-        left = np.argsort(-row, kind="stable")
-        left = left if lowest is None else left[row[left] > lowest.item()]
-        for _ in range(0 if most is None else min(most.item(), len(left))):
-            if not len(left):
-                break
-            best, left = left[0], left[1:]
-            chosen.append((image, kind, best))
-            sides = np.minimum(ends[best], ends[left]) - np.maximum(starts[best], starts[left])
-            shared = np.maximum(sides, 0).prod(-1)
-            share = shared / (areas[image, best] + areas[image, left] - shared)
-            left = left[~(share > (0 if overlap is None else overlap.item()))]
-    return np.array(chosen, np.int64).reshape(-1, 3)
 
 
 @composite(fallback=lambda x, *_, **__: Type(x.type.dtype))

@@ -1,4 +1,4 @@
-"""Ops whose axes or sizes are operands. Each becomes a core op once those are constant."""
+"""Ops whose axes or sizes are operands. Each becomes a plain one once those are constant."""
 
 from __future__ import annotations
 
@@ -7,34 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import (
-    INLINE,
-    Array,
-    Builder,
-    Graph,
-    MlcError,
-    NotStatic,
-    Type,
-    Value,
-    composite,
-    normal_axis,
-    primitive,
-    specialize,
-)
-
+from ..builder import Builder
+from ..errors import MlcError, NotStatic
+from ..graph import Value
+from ..op import INLINE, composite, primitive
+from ..types import Array, Type, normal_axis
 from .common import ints, same_rank, unknown_dims
 
 rank_keeping = composite(INLINE, fallback=same_rank)
-
-
-def _call_types(*inputs: Value, body: Graph) -> list[Type]:
-    return [value.type for value in specialize(body, inputs).outputs.values()]
-
-
-@composite(INLINE, infer=_call_types, evaluate=lambda *inputs, body: tuple(body(*inputs)))
-def call(op: Builder, *inputs: Value, body: Graph) -> list[Value]:
-    """A standard operator, as the function body that ONNX defines it by."""
-    return op.inline(body, inputs)
 
 
 @composite(INLINE, fallback=lambda x, shape, **_: Type(x.type.dtype, unknown_dims(shape)))

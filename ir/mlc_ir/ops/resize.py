@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Array, Builder, MlcError, Value, composite, normal_axis
-
+from ..builder import Builder
+from ..errors import MlcError
+from ..graph import Value
+from ..op import composite
+from ..types import Array, normal_axis
 from .common import along, as_dtype, as_float, ints, same_rank
 
 MAX_TABLE = 1 << 24  # entries for one axis

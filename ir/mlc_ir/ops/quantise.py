@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Builder, Type, Value, composite, normal_axis
-
+from ..builder import Builder
+from ..graph import Value
+from ..op import composite
+from ..types import Type, normal_axis
+from .casts import convert
 from .common import Ints, along, as_dtype, as_float, same_rank
-from .elementwise import convert
 
 
 def _spread(op: Builder, factor: Value, x: Value, axis: int, block_size: int = 0) -> Value:

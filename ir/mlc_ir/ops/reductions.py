@@ -1,4 +1,4 @@
-"""Reductions beyond the core ones, running totals, and contractions."""
+"""Norms, positions of extremes, running totals, and contractions."""
 
 from __future__ import annotations
 
@@ -9,18 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import (
-    INLINE,
-    Array,
-    Builder,
-    MlcError,
-    Op,
-    Type,
-    Value,
-    composite,
-    primitive,
-)
-
+from ..builder import Builder
+from ..errors import MlcError
+from ..graph import Value
+from ..op import INLINE, Op, composite, primitive
+from ..types import Array, Type
 from .common import Ints, as_dtype, as_float, ints, same_rank, same_type, with_size
 
 
