@@ -1,4 +1,4 @@
-"""Fits and prints the coefficients in plugins/mlc_native/vector_math.py, lowest power first."""
+"""Fits and prints the coefficients in codegen/vector_math.py, lowest power first."""
 
 import math
 

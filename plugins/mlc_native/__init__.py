@@ -20,14 +20,14 @@ class Native(mlc.Backend):
         return node.op.name in WITH_EPILOGUE
 
     def compile(self, graph: mlc.Graph, context: mlc.Context) -> mlc.Executable:
+        from .codegen.target import host
         from .emit import compile_segment
-        from .target import host
 
         return compile_segment(graph, context, host())
 
     def cache_key(self) -> str:
-        from .jit import VERSION
-        from .target import host
+        from .codegen.target import host
+        from .runtime.jit import VERSION
 
         return f"{host()} {VERSION}"
 

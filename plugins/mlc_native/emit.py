@@ -7,22 +7,25 @@ from typing import Any
 
 from mlc import ELEMENTWISE, Context, Graph, Node
 
-from . import bands, formula, placement
-from .code import F32
-from .kernels import attention, conv, depthwise, elementwise, matmul, reduce, take
-from .kernels.epilogue import Region
-from .link import link
-from .pool import MAX_THREADS
-from .program import Program
-from .schedule import Schedule
-from .target import Target
-from .tensor import Tensor
+from .codegen import formula
+from .codegen.code import F32
+from .codegen.target import Target
+from .kernels import elementwise, placement, reduce, take
+from .kernels.epilogue import Anchored
+from .kernels.products import attention, matmul
+from .kernels.windows import conv, depthwise
+from .planning import bands
+from .planning.link import link
+from .planning.schedule import Schedule
+from .planning.tensor import Tensor
+from .runtime.executable import NativeExecutable
+from .runtime.pool import MAX_THREADS
 
 MAX_LINE = 1 << 30  # floats in one line of an image, which kernels index with 32 bits
 # A scan is written out in the step table, and keeps every round's state. Python drives larger ones.
 MAX_UNROLLED, MAX_HISTORY = 1 << 18, 1 << 29
 
-WITH_EPILOGUE: dict[str, Callable[[Schedule, Region], None]] = {
+WITH_EPILOGUE: dict[str, Callable[[Schedule, Anchored], None]] = {
     "matmul": matmul.matmul,
     "convolve": conv.convolve,
     "pool": depthwise.pool,
@@ -110,7 +113,7 @@ def _emit_node(s: Schedule, node: Node) -> None:
     if ELEMENTWISE in first.op.traits:
         elementwise.region(s, nodes, results)
     elif first.op.name in WITH_EPILOGUE:
-        WITH_EPILOGUE[first.op.name](s, Region(first, nodes[1:], results))
+        WITH_EPILOGUE[first.op.name](s, Anchored(first, nodes[1:], results))
     else:
         (FOR_FLOATS | FOR_ANY_DTYPE)[first.op.name](s, first)
     s.tensors.update(zip(node.outputs, map(s.tensor, results), strict=True))
@@ -130,7 +133,7 @@ def emit_graph(
         elementwise.copy(s, s.tensor(value), tensor)
 
 
-def compile_segment(graph: Graph, context: Context, target: Target) -> Program:
+def compile_segment(graph: Graph, context: Context, target: Target) -> NativeExecutable:
     s = Schedule(context, target, min(context.options.threads, MAX_THREADS))
     values = [*graph.inputs, *graph.outputs.values()]
     # An input that nothing reads may be of any type, even a sequence.

@@ -9,12 +9,12 @@ import numpy as np
 
 from mlc import Node, Value
 
-from ..code import F32, Dtype, Val, Var, bundle
-from ..formula import Formula
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
-from ..tensor import Tensor, coalesce
-from ..window import Window
+from ..codegen.code import F32, Dtype, Val, Var, bundle
+from ..codegen.formula import Formula
+from ..codegen.kernel import Kernel, generator
+from ..planning.schedule import Argument, Lines, Schedule, ceil_div, round_up
+from ..planning.tensor import Tensor, coalesce
+from ..planning.window import Window
 from .transpose import by_squares
 
 STRIDED = 2  # a tensor's step along the vectors is 0, 1, or this, for any other

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 from mlc import Node, Value
 
-from ..code import Dtype, Val, bundle
-from ..formula import Formula
-from ..kernel import Kernel
-from ..schedule import Argument, Schedule
-from ..tensor import Tensor
+from ..codegen.code import Dtype, Val, bundle
+from ..codegen.formula import Formula
+from ..codegen.kernel import Kernel
+from ..planning.schedule import Argument, Schedule
+from ..planning.tensor import Tensor
 from .elementwise import copy, load
 
 # Sees a tensor of the result's shape as [batch, rows, columns], if its strides allow.
@@ -31,7 +31,7 @@ class Epilogue:
     row_steps: tuple[int, ...] = ()  # where they are built in rather than arguments
 
     def results(self, arguments: dict[str, Argument]) -> list[Tensor]:
-        """The tensors that it stores, out of the arguments from `Region.bind`."""
+        """The tensors that it stores, out of the arguments from `Anchored.bind`."""
         tensors = [argument for argument in arguments.values() if isinstance(argument, Tensor)]
         return tensors[-len(self.formula.results) :]
 
@@ -81,7 +81,7 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class Region:
+class Anchored:
     """A kernel's node, the elementwise nodes that follow it, and the values to store."""
 
     anchor: Node

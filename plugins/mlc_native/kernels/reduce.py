@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from mlc import Node
 
-from .. import vector_math
-from ..code import F32, Code, Val, Var, bundle
-from ..formula import CODE
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div
-from ..tensor import Tensor
+from ..codegen import vector_math
+from ..codegen.code import F32, Code, Val, Var, bundle
+from ..codegen.formula import CODE
+from ..codegen.kernel import Kernel, generator
+from ..planning.schedule import Argument, Schedule, ceil_div
+from ..planning.tensor import Tensor
 from .elementwise import as_rows
-from .epilogue import Epilogue, Region
+from .epilogue import Anchored, Epilogue
 
 # Each reduction's elementwise op, and what it starts from.
 KINDS = {
@@ -153,7 +153,7 @@ def normalise(op: str, epilogue: Epilogue, lanes: int) -> Kernel:
     return k
 
 
-def normalisation(s: Schedule, region: Region) -> None:
+def normalisation(s: Schedule, region: Anchored) -> None:
     node, lanes = region.anchor, s.target.lanes
     columns = math.prod(node.output.shape[node.attrs["axis"] :])
     rows = node.output.size // columns

@@ -8,10 +8,10 @@ import numpy as np
 
 from mlc import Node
 
-from ..code import F32, I64, Dtype, Val, Var
-from ..formula import CODE
-from ..kernel import ERROR_SLOT, Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div
+from ..codegen.code import F32, I64, Dtype, Val, Var
+from ..codegen.formula import CODE
+from ..codegen.kernel import ERROR_SLOT, Kernel, generator
+from ..planning.schedule import Argument, Schedule, ceil_div
 from .elementwise import as_rows
 
 MAX_TAPS = 16

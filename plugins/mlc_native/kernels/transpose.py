@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ..code import I32
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div
-from ..tensor import Tensor, coalesce
+from ..codegen.code import I32
+from ..codegen.kernel import Kernel, generator
+from ..planning.schedule import Argument, Schedule, ceil_div
+from ..planning.tensor import Tensor, coalesce
 
 
 @generator

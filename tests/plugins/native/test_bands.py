@@ -6,7 +6,8 @@ import numpy as np
 
 import mlc
 from mlc_ir import interpret
-from mlc_native import bands, schedule, target
+from mlc_native.codegen import target
+from mlc_native.planning import bands, schedule
 from support.native_cases import assert_close, window
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mlc
-from mlc_native import program
+from mlc_native.runtime import executable
 from support.native_cases import CASES, assert_close, build_case
 
 PAGE = mmap.PAGESIZE
@@ -58,7 +58,7 @@ def test_kernels_stay_inside_their_buffers(name, at_end, monkeypatch):
     compiled.constants = [guarded(array, at_end) for array in compiled.constants]
     outputs = [guarded(np.zeros_like(array), at_end) for array in expected]
     ports = (*[guarded(array, at_end) for array in feed.values()], *outputs)
-    space = program._Workspace(compiled)
+    space = executable._Workspace(compiled)
     memory = guarded_pages(compiled.memory + PAGE, [*guards, compiled.memory])
     space.attach(compiled, memory.ctypes.data)
     compiled._run(space.address, id(ports), 0, len(compiled.table))

@@ -5,9 +5,9 @@ import pytest
 
 import mlc
 from mlc_ir import interpret
-from mlc_native import target
-from mlc_native.kernels.tile import Tiling
-from mlc_native.kernels.toom_cook import Scheme
+from mlc_native.codegen import target
+from mlc_native.kernels.products.tile import Tiling
+from mlc_native.kernels.windows.toom_cook import Scheme
 from support.native_cases import CASES, assert_close, build_case, window
 
 # Lanes and registers of AVX-512, AVX2 and NEON. LLVM splits vectors that are too wide for the host.
@@ -25,9 +25,7 @@ def check(name, threads=2):
 @pytest.fixture(params=SHAPES)
 def shaped(request, monkeypatch):
     lanes, registers = SHAPES[request.param]
-    shaped = replace(
-        target.host(), lanes=lanes, registers=registers, l2=256 << 10, has_adders=False
-    )
+    shaped = replace(target.host(), lanes=lanes, registers=registers, l2=256 << 10)
     monkeypatch.setattr(target, "host", lambda: shaped)
     return shaped
 
@@ -69,7 +67,7 @@ def test_every_tile_shape(shaped):
 
 
 def check_scheme(scheme, shape, monkeypatch, pad):
-    monkeypatch.setattr("mlc_native.kernels.winograd.best_scheme", lambda *_: scheme)
+    monkeypatch.setattr("mlc_native.kernels.windows.winograd.best_scheme", lambda *_: scheme)
     monkeypatch.setattr("mlc_native.Native.cache_key", lambda _: f"always {scheme}")
     rng, graph = np.random.default_rng(0), mlc.Graph()
     x = rng.standard_normal(shape, np.float32)

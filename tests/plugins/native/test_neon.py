@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import mlc
-from mlc_native import link, target
+from mlc_native.codegen import target
+from mlc_native.planning import link
 from support.native_cases import CASES, assert_close, build_case
 
 NEON = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
@@ -54,7 +55,7 @@ class Unloaded(mlc.Executable):
 @pytest.fixture(params=CASES)
 def crossed(request, monkeypatch):
     monkeypatch.setattr(target, "host", lambda: NEON)
-    monkeypatch.setattr(link, "Program", Unloaded)
+    monkeypatch.setattr(link, "NativeExecutable", Unloaded)
     monkeypatch.setattr(link, "_python_layout", lambda: (3, 2))
     graph, feed, expected = build_case(request.param)
     (program,) = mlc.compile(graph, backend="native", threads=2).plan(feed).executables

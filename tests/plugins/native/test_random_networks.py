@@ -11,8 +11,8 @@ import pytest
 
 import mlc
 from mlc_ir import interpret
-from mlc_native import bands, schedule, target
-from mlc_native.kernels import matmul
+from mlc_native.codegen import target
+from mlc_native.planning import bands, schedule
 from support.native_cases import assert_close
 
 
@@ -46,8 +46,7 @@ def layer(op, rng, x, twin):
 def test_against_the_interpreter(seed, monkeypatch):
     rng, graph = np.random.default_rng(seed), mlc.Graph()
     shaped = replace(target.host(), l2=int(rng.choice([16, 64, 512])) << 10)
-    monkeypatch.setattr(target, "host", lambda: replace(shaped, has_adders=seed % 2 == 0))
-    monkeypatch.setattr(matmul, "WORTH_PAIRING", 9)
+    monkeypatch.setattr(target, "host", lambda: shaped)
     monkeypatch.setattr(schedule, "MIN_TASK", int(rng.choice([10, 4000])))
     monkeypatch.setattr(bands, "MAX_RECOMPUTED", rng.choice([bands.MAX_RECOMPUTED, 9]))
     shape = (rng.integers(1, 4), rng.choice([1, 3, 20, 64]), *rng.integers(4, 45, 2))

@@ -10,15 +10,15 @@ import numpy as np
 from mlc import Node
 from mlc_ir import Array
 
-from ..code import F32, Val, Var
-from ..formula import CODE
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
-from ..tensor import Tensor
-from ..window import Window
-from .elementwise import as_rows
-from .epilogue import Epilogue, Region
-from .tile import without_denormals
+from ...codegen.code import F32, Val, Var
+from ...codegen.formula import CODE
+from ...codegen.kernel import Kernel, generator
+from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up
+from ...planning.tensor import Tensor
+from ...planning.window import Window
+from ..elementwise import as_rows
+from ..epilogue import Anchored, Epilogue
+from ..products.tile import without_denormals
 
 BLOCK = 96  # the most channels in a block
 MAX_WIDTH = 64  # of a window, whose columns are unrolled
@@ -115,7 +115,7 @@ def _blocks(strip: Strip, lanes: int) -> dict[str, Argument]:
     return {"block_channels": channels, "block_strips": max(BLOCK // channels, 1)}
 
 
-def slide(s: Schedule, region: Region, window: Window, x: Tensor, weights: Array | None) -> None:
+def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Array | None) -> None:
     kind, channels, lanes = region.anchor.attrs.get("kind", "conv"), x.shape[3], s.target.lanes
     strip = _strip(s, kind, window, x)
     epilogue, finish = region.bind(
@@ -165,6 +165,6 @@ def image_of(s: Schedule, node: Node, window: Window) -> Tensor:
     return as_rows(s, x, shape, force=True)
 
 
-def pool(s: Schedule, region: Region) -> None:
+def pool(s: Schedule, region: Anchored) -> None:
     window = Window.of(region.anchor)
     slide(s, region, window, image_of(s, region.anchor, window), None)

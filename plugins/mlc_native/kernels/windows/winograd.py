@@ -13,14 +13,14 @@ import numpy as np
 
 from mlc_ir import Array
 
-from ..code import F32, Val
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div, round_up
-from ..tensor import Tensor
-from ..window import Window
-from .epilogue import Epilogue, Region, View
-from .product import finish_rows
-from .tile import LINE, Tile, Tiles, Tiling, packed, panels_of, without_denormals
+from ...codegen.code import F32, Val
+from ...codegen.kernel import Kernel, generator
+from ...planning.schedule import Argument, Schedule, ceil_div, round_up
+from ...planning.tensor import Tensor
+from ...planning.window import Window
+from ..epilogue import Anchored, Epilogue, View
+from ..products.product import finish_rows
+from ..products.tile import LINE, Tile, Tiles, Tiling, packed, panels_of, without_denormals
 from .toom_cook import MAX_SIDE, Scheme
 from .transforms import lazy_products, transform_input, transform_output
 
@@ -155,7 +155,7 @@ def _panels(s: Schedule, weights: Array, groups: int, tiling: Tiling, scheme: Sc
 
 def convolve(
     s: Schedule,
-    region: Region,
+    region: Anchored,
     view: View,
     window: Window,
     x: Tensor,

@@ -12,8 +12,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from .code import F32, I64, Var
-from .kernel import Kernel, generator
+from ..codegen.code import F32, I64, Var
+from ..codegen.kernel import Kernel, generator
 from .schedule import Argument, Launch, Lines, Schedule, round_up
 from .tensor import Buffer, Tensor
 

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from mlc import Context, Node, Value
 
-from .kernel import Function
-from .target import Target
+from ..codegen.kernel import Function
+from ..codegen.target import Target
 from .tensor import Buffer, Tensor
 from .window import Window
 

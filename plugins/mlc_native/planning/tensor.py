@@ -10,7 +10,7 @@ import numpy as np
 
 from mlc_ir import Array
 
-from .code import Dtype
+from ..codegen.code import Dtype
 
 Ints = tuple[int, ...]
 

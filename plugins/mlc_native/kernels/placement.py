@@ -9,9 +9,9 @@ import numpy as np
 
 from mlc import Graph, Node
 
-from .kernels.elementwise import copy
-from .schedule import Schedule
-from .tensor import Tensor
+from ..planning.schedule import Schedule
+from ..planning.tensor import Tensor
+from .elementwise import copy
 
 
 def _parts(whole: Tensor, node: Node) -> list[Tensor]:

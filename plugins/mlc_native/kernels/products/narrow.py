@@ -11,9 +11,9 @@ import numpy as np
 
 from mlc_ir import Array
 
-from ..code import I64, Val, Var, bundle
-from ..schedule import Schedule, ceil_div
-from ..tensor import Tensor
+from ...codegen.code import I64, Val, Var, bundle
+from ...planning.schedule import Schedule, ceil_div
+from ...planning.tensor import Tensor
 from .tile import Panels, Tile, Tiling, Walk, without_denormals
 
 MIN_DEPTH = 32  # that repays adding the lanes

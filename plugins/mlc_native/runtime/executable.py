@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import mmap
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,25 +11,25 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from mlc import Executable, MlcError, Step
+from mlc import Context, Executable, MlcError, Step
 from mlc_ir import Array
 
+from ..codegen.code import Dtype
+from ..codegen.kernel import ERROR_SLOT
 from . import pool
-from .code import Dtype
 from .jit import Library
-from .kernel import ERROR_SLOT
-from .runtime import Frame
+from .runner import Frame
 
-HUGE_PAGE = 2 << 20
 RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 @dataclass(eq=False)
-class Program(Executable):
+class NativeExecutable(Executable):
     """Slots of `bases`: the error flag, inputs, outputs, the arena, constants, then functions."""
 
-    objects: dict[str, bytes]  # by symbol; the last is `runtime.run`
-    serve: tuple[str, bytes] | None  # `runtime.serve`, if there is work for several threads
+    context: Context
+    objects: dict[str, bytes]  # by symbol; the last is `runner.run`
+    serve: tuple[str, bytes] | None  # `runner.serve`, if there is work for several threads
     constants: list[Array]
     table: Array
     words: Array  # every step's arguments
@@ -51,13 +49,13 @@ class Program(Executable):
         code = tuple(self.objects.items())
         self._library = _libraries.get(code) or _libraries.setdefault(code, Library(self.objects))
         size = 1 << self.memory.bit_length()
-        self._blocks = _blocks.setdefault(size, _Blocks(size))
+        self._blocks = _blocks.setdefault(size, _Blocks(size, self.context))
         self._run = RUN(self._library.addresses[next(reversed(self.objects))])
         self._serve = self.serve and pool.load_worker(*self.serve)
         self._idle: list[_Workspace] = []
 
     def __reduce__(self) -> Any:
-        return Program, tuple(getattr(self, field.name) for field in fields(self))
+        return NativeExecutable, tuple(getattr(self, field.name) for field in fields(self))
 
     def run(self, inputs: Sequence[Array], times: Array | None = None) -> list[Array]:
         outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
@@ -92,15 +90,15 @@ class Program(Executable):
 class _Blocks:
     """Working memory of one size, as (address, array). Untouched pages cost nothing."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, context: Context) -> None:
+        self.size, self.allocate = size, context.cache.empty
         self.idle: list[tuple[int, Array]] = []
 
     def borrow(self) -> tuple[int, Array]:
         try:
             return self.idle.pop()
         except IndexError:
-            memory = _allocate(self.size)
+            memory = self.allocate(self.size, np.uint8)
             return memory.ctypes.data, memory
 
 
@@ -111,7 +109,7 @@ _libraries: WeakValueDictionary[tuple[Any, ...], Library] = WeakValueDictionary(
 class _Workspace:
     """The frame and the addresses of one call."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: NativeExecutable) -> None:
         self.ports = program.input_count + len(program.outputs)
         addresses = [array.ctypes.data for array in program.constants]
         addresses += program._library.addresses.values()
@@ -130,24 +128,10 @@ class _Workspace:
         }.items():
             self.frame[field] = value
 
-    def attach(self, program: Program, block: int) -> None:
+    def attach(self, program: NativeExecutable, block: int) -> None:
         """Use this working memory, and the process's pool, which is a new one after a fork."""
         self.block, self.workers = block, pool.workers
         self.bases[1 + self.ports], self.frame[Frame.SCRATCH] = block, block + program.arena
         self.frame[Frame.POOL] = self.workers.address
         if program._serve:
             self.workers.grow(program.threads, program._serve)
-
-
-def _allocate(size: int) -> Array:
-    """Private zeroed pages, and huge ones where that pays: fewer misses in the TLB."""
-    alignment = HUGE_PAGE if size > HUGE_PAGE // 4 else mmap.PAGESIZE
-    size = -(-size // alignment) * alignment
-    try:
-        pages = mmap.mmap(-1, size + alignment, mmap.MAP_PRIVATE)
-    except (OSError, OverflowError) as error:
-        raise MlcError(f"cannot allocate {size >> 20} MB of working memory") from error
-    with contextlib.suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    memory = np.frombuffer(pages, np.uint8)
-    return memory[-memory.ctypes.data % alignment :]

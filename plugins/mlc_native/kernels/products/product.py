@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..code import BOOL, Val, Var, bundle
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Lines, Schedule, ceil_div, round_up
-from ..tensor import Tensor
-from ..window import Window
-from .epilogue import Epilogue, Region, View
+from ...codegen.code import BOOL, Val, Var, bundle
+from ...codegen.kernel import Kernel, generator
+from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up
+from ...planning.tensor import Tensor
+from ...planning.window import Window
+from ..epilogue import Anchored, Epilogue, View
 from .tile import LINE, Panels, Tile, Tiling, row_step, tile
 
 FEW_ROWS = 64  # for each thread
@@ -70,7 +70,7 @@ def product(
     room, count = k.scratch + k["copied_at"], k.min(begin + last * height, end) - top
     with k.when(k["gathers"].ne(0)):
         k.call(k.pointer("gather"), None, k.pointer("window"), room, a, top, count)
-    a, a_step = shape.prepare(k, (k.select(k["gathers"].ne(0), room, a), k["a_step"]), count, room)
+    a, a_step = k.select(k["gathers"].ne(0), room, a), k["a_step"]
     pace = shape.pace(last - first)
 
     first_panel, last_panel = k.share(column_part, k["column_parts"], k["panels"])
@@ -80,10 +80,9 @@ def product(
 
     def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
         row = top_of(index)
-        whole_a = (a + (row - top) * a_step, a_step)
-        whole_b = (k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"], k["b_step"])
-        rows, b = whole_a[0] + start, whole_b[0] + start * k["b_step"]
-        sums = [*map(Var, shape.start(whole_a, whole_b))]
+        rows = a + (row - top) * a_step + start
+        b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * k["b_step"]
+        sums = shape.zeros(k)
         kept = k.scratch + (index - first + 1) * (height * width)
         with k.when(start > 0 if is_deep else k.const(False, BOOL)):
             shape.load(sums, kept)
@@ -93,14 +92,13 @@ def product(
         )
         if streams:
             epilogue.prefetch(k, (batch, row, panel * width), height, width)
-            with k.when(panel.eq(0) & k["copies"].eq(0)), k.range(0, size, LINE) as d:
+            with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
                 k.prefetch(bundle(rows + a_step * (height + i) for i in range(height)) + d)
         shape.accumulate(sums, (rows, a_step), (b, k["b_step"]), size, (ahead, pace))
         goes_on = start + size < depth if is_deep else k.const(False, BOOL)
         with k.when(goes_on):
             shape.store(sums, kept)
         with k.when(~goes_on):
-            shape.finish(sums, whole_a, whole_b, depth)
             _finish_tile(k, epilogue, shape, sums, (batch, row, panel * width))
 
     def run_tail(panel: Val) -> None:
@@ -122,7 +120,7 @@ def product(
 def multiply(
     s: Schedule,
     method: str,
-    region: Region,
+    region: Anchored,
     view: View,
     right: Panels,
     rows: dict[str, Argument],
@@ -134,7 +132,7 @@ def multiply(
     epilogue, finish = region.bind(s, view, width)
     cache = s.target.l2 // 4  # in floats
     chunk = ceil_div(depth, ceil_div(depth * width, cache // 8)) if tiling.height > 2 else depth
-    copies = bool(rows["gathers"] or right.arguments)
+    copies = bool(rows["gathers"])
     row_parts, column_parts = _split(s, tiling, depth, batches, copies)
     shape = tiling.tile(row_parts, depth if b.strides[2] == width else 1)
     chunk = round_up(chunk, shape.unrolled)
@@ -144,8 +142,7 @@ def multiply(
         **{"b": b, "b_batch": b.strides[0], "b_panel": b.strides[1], "b_step": b.strides[2]},
         **{"batches": batches, "row_parts": row_parts, "column_parts": column_parts},
         **{"first_row": 0, "end_row": tiling.rows, "tiles": tiling.tiles, "panels": panels},
-        **{"depth": depth, "chunk": chunk, "copies": int(copies), "copied_at": sums + LINE},
-        **right.arguments,
+        **{"depth": depth, "chunk": chunk, "copied_at": sums + LINE},
         **{"tasks": row_parts * batches * column_parts, "threads": s.threads},
         **{"next": b, "next_share": 0},  # until `Schedule.follow_with` replaces them
         **{"gather": b, "window": b},  # unused, unless `rows` replaces them
@@ -159,7 +156,6 @@ def multiply(
         )
     kernel = product(epilogue, shape, chunk < depth, streams, has_tail)
     scratch = sums + (block * row_step(depth) + LINE) * copies
-    method = f"paired {method}" if right.arguments else method
     s.launch(
         method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows
     )

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from mlc import Node
 
-from .. import vector_math
-from ..code import F32, Val, Var, bundle
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, round_up
-from ..tensor import Tensor
-from .elementwise import as_rows, load
+from ...codegen import vector_math
+from ...codegen.code import F32, Val, Var, bundle
+from ...codegen.kernel import Kernel, generator
+from ...planning.schedule import Argument, Schedule, round_up
+from ...planning.tensor import Tensor
+from ..elementwise import as_rows, load
 from .matmul import computed_panels
 from .tile import LINE, MANY_ROWS, Tile, Tiling, Walk
 

@@ -12,7 +12,6 @@ from mlc import MlcError
 
 # By the first feature that a CPU has: floats in a vector, and vector registers.
 VECTOR_UNITS = {"avx512f": (16, 32), "avx": (8, 16), "neon": (4, 32), "": (4, 16)}
-WITH_ADDERS = ("znver5",)  # where it has been measured
 # What MLC_CPU may name, to generate code for less than the host can do.
 LEVELS = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "sse4": "x86-64-v2", "sse2": "x86-64"}
 LEVEL_FEATURES = {"avx512": "avx512f", "avx2": "avx2", "sse4": "sse4.2", "sse2": "sse2"}
@@ -26,7 +25,6 @@ class Target:
     lanes: int
     registers: int
     l2: int = 512 << 10  # bytes for one core
-    has_adders: bool = False  # whether two vector additions can start beside two FMAs in a cycle
 
     @property
     def is_x86(self) -> bool:
@@ -52,7 +50,7 @@ def _host(level: str) -> Target:
     if not level:
         lanes, registers = next(unit for name, unit in VECTOR_UNITS.items() if name in present)
         cpu = llvm.get_host_cpu_name()
-        return Target(triple, cpu, features.flatten(), lanes, registers, _l2(), cpu in WITH_ADDERS)
+        return Target(triple, cpu, features.flatten(), lanes, registers, _l2())
     if LEVEL_FEATURES.get(level) not in present:
         usable = [name for name, feature in LEVEL_FEATURES.items() if feature in present]
         raise MlcError(f"MLC_CPU is {level!r}, but this CPU offers: {', '.join(usable) or 'none'}")

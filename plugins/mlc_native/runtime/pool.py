@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from functools import cache
 
-from . import runtime
+from . import runner
 from .jit import Library
 
 MAX_THREADS = 256
@@ -16,7 +16,7 @@ MAX_THREADS = 256
 
 @cache
 def load_worker(symbol: str, code: bytes) -> Callable[[int, int], None]:
-    """`runtime.serve`, from its machine code, which must outlive even Python's exit."""
+    """`runner.serve`, from its machine code, which must outlive even Python's exit."""
     library = Library({symbol: code})
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[symbol])
@@ -29,10 +29,10 @@ class Workers:
         libc = ctypes.CDLL(None)
         libc.calloc.restype = ctypes.c_void_p
         # Never freed: workers read it until the process is gone.
-        words = runtime.Pool.CURSORS + runtime.LINE * (MAX_THREADS + 1)
+        words = runner.Pool.CURSORS + runner.LINE * (MAX_THREADS + 1)
         self.address: int = (libc.calloc(words, 8) + 127) & -128
-        libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * runtime.Pool.MUTEX), None)
-        libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * runtime.Pool.CONDITION), None)
+        libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * runner.Pool.MUTEX), None)
+        libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * runner.Pool.CONDITION), None)
 
     def grow(self, threads: int, serve: Callable[[int, int], None]) -> None:
         with self._lock:

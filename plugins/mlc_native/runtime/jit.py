@@ -12,8 +12,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import xxhash
 
-from .kernel import Function
-from .target import Target
+from ..codegen.kernel import Function
+from ..codegen.target import Target
 
 VERSION = llvm.llvm_version_info
 

@@ -10,17 +10,17 @@ import numpy as np
 
 from mlc_ir import Array
 
-from ..code import I32, I64, Code, Val, Var, bundle
-from ..kernel import generator
-from ..schedule import Argument, Schedule, ceil_div
-from ..tensor import Tensor
-from ..window import Window
+from ...codegen.code import I32, I64, Code, Val, Var, bundle
+from ...codegen.kernel import generator
+from ...planning.schedule import Argument, Schedule, ceil_div
+from ...planning.tensor import Tensor
+from ...planning.window import Window
+from ..elementwise import as_rows
+from ..epilogue import Anchored, View
+from ..products.matmul import constant_panels, plain_rows
+from ..products.product import multiply
+from ..products.tile import row_step
 from . import depthwise, winograd
-from .elementwise import as_rows
-from .epilogue import Region, View
-from .matmul import constant_panels, plain_rows
-from .product import multiply
-from .tile import row_step
 
 AHEAD = 2  # lines of the result, whose windows `gather` prefetches
 # What `gather` reads. A window is `rows` x `runs` runs of `length` floats. Steps count floats.
@@ -78,7 +78,7 @@ def gather(lanes: int, vectors: int | None) -> Code:
     return k
 
 
-def convolve(s: Schedule, region: Region) -> None:
+def convolve(s: Schedule, region: Anchored) -> None:
     node = region.anchor
     window, groups = Window.of(node), node.attrs["groups"]
     x, given = depthwise.image_of(s, node, window), node.operands[1].array
@@ -95,7 +95,7 @@ def convolve(s: Schedule, region: Region) -> None:
 
 
 def _by_winograd(
-    s: Schedule, region: Region, window: Window, x: Tensor, weights: Array, groups: int
+    s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Array, groups: int
 ) -> bool:
     """Launch it that way if that pays, first making thin channels deep enough to fill vectors.
 

@@ -247,14 +247,6 @@ class Code:
     def fma(self, a: Any, b: Any, c: Any) -> Val:
         return self.intrinsic("fmuladd", a, b, c)
 
-    def fma_in_place(self, a: Val, b: Val, total: Val) -> Val:
-        """The result takes `total`'s register. LLVM would take a factor's, and then copy it."""
-        result = self.fma(a, b, total)
-        self._declared["declare void @llvm.fake.use(...)"] = None
-        for factor in (a, b):
-            self.each(None, f"call void (...) @llvm.fake.use({factor.type} {{}})", factor)
-        return result
-
     def select(self, condition: Val, a: Any, b: Any) -> Val:
         a, b = self.alike(a, b)
         text = f"select {condition.type} {{}}, {a.type} {{}}, {a.type} {{}}"

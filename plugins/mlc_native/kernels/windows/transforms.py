@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from mlc_ir import Array
 
-from ..code import F32, I64, Code, Val
-from ..kernel import generator
-from ..schedule import ceil_div
-from .tile import LINE, Tile
+from ...codegen.code import F32, I64, Code, Val
+from ...codegen.kernel import generator
+from ...planning.schedule import ceil_div
+from ..products.tile import LINE, Tile
 from .toom_cook import Scheme
 
 CHUNK = 32  # channels, whose taps stay in L1

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from enum import IntEnum
 
-from .code import BOOL, I32, I64, Code, Val, Var
-from .kernel import generator
-from .target import Target
+from ..codegen.code import BOOL, I32, I64, Code, Val, Var
+from ..codegen.kernel import generator
+from ..codegen.target import Target
 
 LINE = 16  # words that keep two counters out of each other's cache lines
 SPINS_BEFORE_STEALING = 64

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from mlc_ir import Array
 
-from ..code import F32, Code, Val, Var, bundle
-from ..kernel import Kernel, generator
-from ..schedule import Argument, Schedule, ceil_div, round_up
-from ..target import Target
-from ..tensor import Tensor
+from ...codegen.code import F32, Code, Val, Var, bundle
+from ...codegen.kernel import Kernel, generator
+from ...codegen.target import Target
+from ...planning.schedule import Argument, Schedule, ceil_div, round_up
+from ...planning.tensor import Tensor
 
 MAX_HEIGHT = 8  # each row of a tile takes a general register
 MAX_UNROLLED = 12  # sums in a tile
@@ -55,29 +55,15 @@ class Tile:
         for line in range(ceil_div(self.prefetches * self.unrolled, LINE)):
             d.code.prefetch(ahead[0] + d * ahead[1] + line * LINE)
 
-    def prepare(self, k: Kernel, a: Walk, count: Val, room: Val) -> Walk:
-        """A block of rows as this tile reads them. They may be copied into `room`."""
-        return a
-
-    def start(self, a: Walk, b: Walk) -> list[Val]:
-        """The sums before any term."""
-        return [bundle([a[0].code.const(0, F32, self.lanes)] * self.vectors)] * self.height
-
     def accumulate(self, sums: list[Var], a: Walk, b: Walk, depth: Val, ahead: Walk) -> None:
         """sums += a @ b. `a` steps from row to row; `b` and the prefetches step in depth."""
         k, rows = depth.code, self.rows(a)
         with k.range(0, depth, self.unrolled, empty=False) as d:
             self.prefetch(ahead, d)
-            self.add_round(sums, rows, b, [d + step for step in range(self.unrolled)])
-
-    def add_round(self, sums: list[Var], rows: list[Val], b: Walk, steps: list[Val]) -> None:
-        for d in steps:
-            weights = self.weights(b, d)
-            for total, row in zip(sums, rows, strict=True):
-                total.value = d.code.fma((row + d).load_in_order(), weights, total.value)
-
-    def finish(self, sums: list[Var], a: Walk, b: Walk, depth: Val) -> None:
-        """What is left to do after the last term."""
+            for step in (d + step for step in range(self.unrolled)):
+                weights = self.weights(b, step)
+                for total, row in zip(sums, rows, strict=True):
+                    total.value = k.fma((row + step).load_in_order(), weights, total.value)
 
     def load(self, sums: list[Var], c: Val) -> None:
         for row, total in enumerate(sums):
@@ -97,10 +83,8 @@ def tile(shape: Tile) -> Code:
     """c = a @ b, as a function for kernels that need several heights."""
     k = Code("pipiippi")
     a, a_step, b, b_step, depth, c, ahead, ahead_step = k.parameters
-    rows, panel = (a, a_step), (b, b_step)
-    sums = [*map(Var, shape.start(rows, panel))]
-    shape.accumulate(sums, rows, panel, depth, (ahead, ahead_step))
-    shape.finish(sums, rows, panel, depth)
+    sums = shape.zeros(k)
+    shape.accumulate(sums, (a, a_step), (b, b_step), depth, (ahead, ahead_step))
     shape.store(sums, c)
     return k
 
@@ -121,7 +105,6 @@ class Tiling:
     end: End
 
     TILE: ClassVar[type[Tile]] = Tile
-    FMA_CYCLES: ClassVar[float] = 0.5
 
     @classmethod
     def of(
@@ -157,13 +140,9 @@ class Tiling:
     def cycles(self, depth: int, sharing: int = 1) -> float:
         """FMAs, each four cycles long, or two loads a cycle; and a little more for each load."""
         height = self.height if self.end == "overlap" else self.rows / self.tiles
-        busiest = max(max(height * self.vectors, 8) * self.FMA_CYCLES, (height + self.vectors) / 2)
+        busiest = max(max(height * self.vectors, 8) / 2, (height + self.vectors) / 2)
         step = busiest + 0.1 * (height + 2.5 * self.vectors)
         return depth * step * round_up(self.panels, sharing) * self.tiles
-
-    def overhead(self, depth: int) -> float:
-        """The cycles of `Tile.prepare`, and of the tiles' `start` and `finish`."""
-        return 0
 
     def unrolled(self, depth: int) -> int:
         """A small tile would spend a fifth of its instructions on the loop."""
@@ -208,7 +187,6 @@ class Panels:
 
     tiling: Tiling
     tensor: Tensor  # [batch, panels, depth, width]
-    arguments: dict[str, Argument] = field(default_factory=dict)  # for `Tile.prepare`
 
 
 def row_step(depth: int) -> int:

@@ -1,4 +1,4 @@
-"""Matrix products: brings their operands into rows and panels, and chooses the kind of tile."""
+"""Matrix products: brings their operands into rows and panels, and chooses the tile."""
 
 from __future__ import annotations
 
@@ -9,17 +9,14 @@ import numpy as np
 
 from mlc_ir import Array
 
-from ..code import F32
-from ..schedule import Argument, Schedule
-from ..tensor import Tensor, coalesce
-from .elementwise import as_rows, copy
-from .epilogue import Region
+from ...codegen.code import F32
+from ...planning.schedule import Argument, Schedule
+from ...planning.tensor import Tensor, coalesce
+from ..elementwise import as_rows, copy
+from ..epilogue import Anchored
 from .narrow import narrow_panels
-from .paired import PairedTiling, paired_panels
 from .product import multiply, splits_columns
-from .tile import LINE, MANY_ROWS, End, Panels, Tiling, panels_of
-
-WORTH_PAIRING = 0.93  # of the plain time; pairing costs a little accuracy and compile time
+from .tile import LINE, End, Panels, Tiling, panels_of
 
 
 def plain_rows(a: Tensor) -> dict[str, Argument]:
@@ -33,16 +30,6 @@ def constant_panels(s: Schedule, weights: Array, groups: int, rows: int, end: En
     depth, columns = math.prod(weights.shape[:-1]), weights.shape[-1] // groups
     is_short = end != "tail" and groups == 1 and splits_columns(rows, columns, s.threads)
     sharing = s.threads if is_short else 1
-
-    def cycles(kind: type[Tiling]) -> float:
-        tiling = kind.of(MANY_ROWS if end == "tail" else rows, columns, s.target, end, sharing)
-        return tiling.cycles(depth + 4, sharing) + sharing * tiling.overhead(depth)
-
-    may_pair = s.target.has_adders and groups == 1 and rows > 2 and not s.context.options.exact
-    if may_pair and cycles(PairedTiling) < WORTH_PAIRING * cycles(Tiling):
-        tiling = PairedTiling.of(rows, columns, s.target, end, sharing)
-        if panels := paired_panels(s, weights.reshape(depth, columns), tiling):
-            return panels
     tiling = Tiling.of(rows, columns, s.target, end, sharing)
     narrow = groups == 1 and narrow_panels(s, weights.reshape(depth, columns), tiling)
     return narrow or panels_of(s, weights, groups, tiling)
@@ -62,7 +49,7 @@ def computed_panels(s: Schedule, b: Tensor, tiling: Tiling) -> Tensor:
     return replace(b, shape=(*batch, panels, depth, width), strides=strides)
 
 
-def matmul(s: Schedule, region: Region) -> None:
+def matmul(s: Schedule, region: Anchored) -> None:
     left, right = region.anchor.operands
     a_shape = (1,) * (2 - left.rank) + left.shape
     b_shape = right.shape + (1,) * (2 - right.rank)

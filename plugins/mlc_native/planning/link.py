@@ -16,9 +16,9 @@ import mlc
 from mlc import MlcError, Step
 from mlc_ir import Array
 
-from . import jit, runtime
-from .kernel import Function
-from .program import Program
+from ..codegen.kernel import Function
+from ..runtime import jit, runner
+from ..runtime.executable import NativeExecutable
 from .schedule import Launch, Schedule, round_up
 from .tensor import Buffer, Tensor
 
@@ -26,13 +26,13 @@ WORK_BETWEEN_PAUSES = 2e10  # flops and bytes: a tenth of a second or so
 ADDITIVE = ("ops", "sources", "flops", "bytes")  # the fields of a step that stands for several
 
 
-def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Program:
+def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> NativeExecutable:
     lives = _lifetimes(s)
     inner = {b: life for b, life in lives.items() if b.const is None and b.port is None}
     offsets, arena = mlc.plan_buffers([(b.nbytes, *life) for b, life in inner.items()])
     constants = [b for b in lives if b.const is not None]
     functions = [*dict.fromkeys(f for launch in s.launches for f in launch.functions())]
-    functions.append(runtime.run(s.target, *_python_layout()))
+    functions.append(runner.run(s.target, *_python_layout()))
 
     fixed: list[Buffer | Function] = [*constants, *functions]
     arena_slot = 1 + len(inputs) + len(outputs)
@@ -46,8 +46,9 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pr
     threads = min(s.threads, max((launch.tasks for launch in s.launches), default=1))
     work = np.cumsum(np.array([step.flops + step.bytes for step in steps], float)[step_of_row])
     cuts = np.flatnonzero(np.diff(work // WORK_BETWEEN_PAUSES)) + 1
-    objects = _all_compiled(s, functions + [runtime.serve(s.target)] * (threads > 1))
-    return Program(
+    objects = _all_compiled(s, functions + [runner.serve(s.target)] * (threads > 1))
+    return NativeExecutable(
+        context=s.context,
         objects=dict(objects[: len(functions)]),
         serve=objects[-1] if threads > 1 else None,
         constants=[b.const for b in constants if b.const is not None],

@@ -1,0 +1,1 @@
+"""Launches, tensors and buffers, and linking them into a step table."""

@@ -1,0 +1,1 @@
+"""What runs: the step table, the pool of threads and the JIT."""
