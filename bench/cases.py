@@ -4,8 +4,8 @@ import contextlib
 
 import numpy as np
 
-from mlc.accuracy import TOLERANCE
-from mlc.commands.bench.harness import PEERS, UNFUSED, Engine
+from mlc.cli.commands.bench.harness import PEERS, UNFUSED, Engine
+from mlc.verify.accuracy import TOLERANCE
 
 from . import models
 

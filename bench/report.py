@@ -15,8 +15,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import mlc
-from mlc.commands.bench.harness import Engine, race
-from mlc.machine import usable_cores
+from mlc.cli.commands.bench.harness import Engine, race
+from mlc.system.machine import usable_cores
 
 from . import machine, models
 from .cases import Case, engines_for

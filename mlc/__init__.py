@@ -15,16 +15,16 @@ from mlc_ir import (
 )
 
 from .api import compile, load
-from .backend import Backend, Executable, Step
-from .buffers import plan_buffers
-from .commands.options import command
-from .context import Context, Remark
+from .cli.job import Job
+from .cli.options import command
+from .compiler.buffers import plan_buffers
 from .errors import CheckFailed
-from .formats import Exporter, Importer, ShapesNeeded
-from .hooks import hookimpl
-from .job import Job
+from .extend.backend import Backend, Executable, Step
+from .extend.context import Context, Remark
+from .extend.formats import Exporter, Importer, ShapesNeeded
+from .extend.hooks import hookimpl
+from .extend.passes import Pass, graph_pass, rewrite_pass
 from .model import Model
-from .passes import Pass, graph_pass, rewrite_pass
 
 __all__ = [
     "COMMUTATIVE",

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from mlc_ir import Graph, MlcError
+from mlc_ir import Graph
 
-from .context import Context, Options
-from .feeds import as_shapes
-from .loading import select_outputs
-from .locking import compiling
-from .machine import usable_cores
+from .compilation import Shapes, make_context
+from .compiler.loading import select_outputs
 from .model import Model
-from .registry import Registry
-
-Shapes = Mapping[str, Sequence[int]]
+from .system.locking import compiling
 
 
 def load(
@@ -74,38 +68,3 @@ def compile(
         verify=verify,
     )
     return Model(source, context)
-
-
-def make_context(
-    *,
-    input_shapes: Shapes | None = None,
-    outputs: Sequence[str] | None = None,
-    threads: int | None = None,
-    plugins: Iterable[Any] = (),
-    skip_passes: Sequence[str] = (),
-    **others: Any,
-) -> Context:
-    """Check the arguments of `compile`, and load the plugins."""
-    if threads is not None and (not isinstance(threads, numbers.Integral) or threads < 1):
-        raise MlcError(f"threads must be a whole number from 1 up, not {threads!r}")
-    options = Options(
-        input_shapes=as_shapes({} if input_shapes is None else input_shapes),
-        outputs=None if outputs is None else _names(outputs, "outputs"),
-        threads=int(threads or usable_cores()),
-        skip_passes=_names(skip_passes, "skip_passes"),
-        **others,
-    )
-    with compiling():
-        registry = Registry(plugins or ())
-        for name in options.skip_passes:
-            registry.find_pass(name)
-        if options.backend != "auto":
-            registry.backend(options.backend)
-    return Context(options, registry)
-
-
-def _names(given: Any, what: str) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if not all(isinstance(name, str) for name in names):
-        raise MlcError(f"{what} must be a list of names, not {given!r}")
-    return names

@@ -16,17 +16,18 @@ import numpy as np
 
 from mlc_ir import Graph, MlcError, Type, specialize
 
-from . import artifact
-from .context import Context, Remark
-from .feeds import batch_of_one, bound_inputs, check_feed, check_shapes, shapes_of
-from .formats import ShapesNeeded
-from .frozen import Frozen
-from .loading import as_source
-from .locking import compiling
-from .machine import usable_cores
-from .plan import Plan
-from .program import Program
-from .progress import log
+from .compilation import make_context
+from .compiler.artifacts import save_artifact, with_stored_options
+from .compiler.feeds import batch_of_one, bound_inputs, check_feed, check_shapes, shapes_of
+from .compiler.imported import ImportedModel
+from .compiler.loading import as_source
+from .compiler.plan import Plan
+from .compiler.planner import plan_for
+from .extend.context import Context, Remark, log
+from .extend.formats import ShapesNeeded
+from .storage.graph_data import GraphData
+from .system.locking import compiling
+from .system.machine import usable_cores
 
 # The plans that a model keeps. The latest stays whatever its size.
 MAX_PLANS = 16
@@ -37,10 +38,9 @@ class Model:
     """Made by `mlc.compile`. It keeps no state between runs, and calls may overlap."""
 
     def __init__(self, source: Any, context: Context) -> None:
-        self._source, self._context = as_source(source), context
-        if artifact.is_artifact(self._source):
-            self._context = context.fork(**artifact.stored_options(self._source, context.options))
-        self._loaded: Program | None = None
+        self._source = as_source(source)
+        self._context = with_stored_options(self._source, context)
+        self._loaded: ImportedModel | None = None
         self._plans: OrderedDict[Any, Plan] = OrderedDict()  # the most recently used comes last
         self._types: dict[str, Type] = {}  # what the latest plan was made for
         # That plan, with the name, dtype and shape of each input, and the outputs' names.
@@ -53,16 +53,16 @@ class Model:
     @property
     def inputs(self) -> dict[str, Type]:
         """The type of every input, by name. Those in `defaults` need not be fed."""
-        return dict(self._program().outline.inputs)
+        return dict(self._imported().outline.inputs)
 
     @property
     def defaults(self) -> frozenset[str]:
         """The names of the inputs that have a value of their own until a caller feeds them."""
-        return self._program().outline.defaults
+        return self._imported().outline.defaults
 
     @property
     def outputs(self) -> dict[str, Type]:
-        return dict(self._program().outline.outputs)
+        return dict(self._imported().outline.outputs)
 
     @property
     def input_shapes(self) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class Model:
     @property
     def remarks(self) -> list[Remark]:
         """Those of the portable passes. A plan has those of the later ones."""
-        return list(self._program().outline.remarks)
+        return list(self._imported().outline.remarks)
 
     @property
     def backend(self) -> str:
@@ -81,8 +81,8 @@ class Model:
     def graph(self, portable: bool = False) -> Graph:
         """A copy of the IR as imported, or as it is after the portable passes."""
         with compiling():
-            program = self._program()
-            return (program.portable if portable else program.imported).copy()
+            loaded = self._imported()
+            return (loaded.portable if portable else loaded.imported).copy()
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
@@ -126,15 +126,15 @@ class Model:
         """Write an artifact for the sizes that were compiled last. `mlc.compile` opens it."""
         with compiling():
             context = self._context.fork(input_shapes=self.input_shapes)
-            artifact.write(Path(path), self._program().imported, context, self._export)
-            self._program().remember(Path(path))
+            save_artifact(Path(path), self._imported().imported, context, self._export)
+            self._imported().remember(Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Nothing lowered travels: the other side compiles for its own CPU and cores."""
         options, source = self._context.options, self._source
         if self._loaded:
             with compiling():
-                source = Frozen.of(self._loaded.imported, self._context.ops)
+                source = GraphData.of(self._loaded.imported, self._context.ops)
             options = replace(options, input_shapes=self.input_shapes)
         threads = None if options.threads == usable_cores() else options.threads
         plugins = [_portable(plugin) for plugin in self._context.registry.extra]
@@ -142,7 +142,7 @@ class Model:
 
     def _export(self, file: Path) -> None:
         """Write the NumPy program, if it can be had. An unknown batch is taken as 1."""
-        portable, context = self._program().portable, self._context.fork(verify=False)
+        portable, context = self._imported().portable, self._context.fork(verify=False)
         sized = {name: batch_of_one(type) for name, type in self._latest_types().items()}
         try:  # not through `context.save`: a full disk must fail the whole artifact
             graph = specialize(portable, bound_inputs(portable, sized))
@@ -152,13 +152,13 @@ class Model:
             for partial in file.parent.iterdir():
                 partial.unlink()
 
-    def _program(self, shapes: Mapping[str, Any] | None = None) -> Program:
+    def _imported(self, shapes: Mapping[str, Any] | None = None) -> ImportedModel:
         """Imported at once, unless the importer has to wait for the shapes of the first run."""
         if self._loaded is None:
             with compiling():
                 if self._loaded is None:
                     context = self._context.fork(**({"input_shapes": shapes} if shapes else {}))
-                    self._loaded, self._source = Program(self._source, context), None
+                    self._loaded, self._source = ImportedModel(self._source, context), None
         return self._loaded
 
     def _latest_types(self) -> dict[str, Type]:
@@ -166,15 +166,15 @@ class Model:
 
     def _types_for(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Type]:
         """The types of the inputs that must be fed, or that have a shape given."""
-        outline = self._program(shapes).outline
+        outline = self._imported(shapes).outline
         given = check_shapes(shapes, outline.inputs)
         wanted = [name for name in outline.inputs if name in given or name not in outline.defaults]
         return {name: given.get(name, outline.inputs[name]) for name in wanted}
 
     def _prepare(self, feed: Mapping[str, Any]) -> tuple[Plan, list[Any]]:
-        program = self._loaded or self._program(shapes_of(feed))
-        declared = program.outline.inputs
-        data = check_feed(feed, declared, program.outline.defaults)
+        loaded = self._loaded or self._imported(shapes_of(feed))
+        declared = loaded.outline.inputs
+        data = check_feed(feed, declared, loaded.outline.defaults)
         types = {n: declared[n] if declared[n].container else Type.of(data[n]) for n in data}
         return self._plan(types), list(data.values())
 
@@ -182,7 +182,7 @@ class Model:
         key = tuple(types.items())
         if (plan := self._plans.get(key)) is None:
             with compiling():
-                plan = self._plans[key] = self._plans.get(key) or self._program().plan(types)
+                plan = self._plans[key] = self._plans.get(key) or plan_for(self._imported(), types)
                 self._evict()
         with contextlib.suppress(KeyError):  # another thread's plan has just pushed it out
             self._plans.move_to_end(key)
@@ -205,7 +205,5 @@ def _portable(plugin: Any) -> Any:
 
 
 def _unpickle(source: Any, options: dict[str, Any]) -> Model:
-    from .api import compile
-
     plugins = [import_module(p) if isinstance(p, str) else p for p in options.pop("plugins")]
-    return compile(source, plugins=plugins, **options)
+    return Model(source, make_context(plugins=plugins, **options))

@@ -9,16 +9,16 @@ from typing import Any
 
 from mlc_ir import Graph, Rule, from_text, to_text
 
-from . import checking
-from .accuracy import relative_error, rounding_tolerance
-from .api import make_context
-from .context import Context
-from .hooks import hookimpl
-from .job import Job
+from .compilation import make_context
+from .compiler.pipeline import check_given_inputs, run_passes
+from .extend.context import Context
+from .extend.hooks import hookimpl
+from .extend.pass_options import parse_passes
+from .extend.passes import Pass, rewrite_pass
 from .model import Model
-from .pass_options import parse_passes
-from .passes import Pass, rewrite_pass
-from .pipeline import run_passes
+from .verify import checking
+from .verify.accuracy import relative_error, rounding_tolerance
+from .verify.samples import complete_shapes, sample_feed
 
 __all__ = ["assert_rewrites", "check_model", "check_pass", "relative_error", "rounding_tolerance"]
 
@@ -55,7 +55,10 @@ def check_model(model: Any, inputs: Mapping[str, Any] | None = None, **options: 
     """Compile a model as `mlc compile --verify` does: for tests of ops and backends."""
     context = make_context(**options, verify=inputs or True)
     compiled = Model(_source(model, context), context)
-    checking.check_model(compiled, inputs or Job(model, options).feed(compiled), context)
+    if not inputs:
+        shapes = complete_shapes(compiled.inputs, compiled.defaults, compiled.input_shapes, print)
+        inputs = sample_feed(compiled.inputs, shapes)
+    checking.check_compiled(compiled.graph(portable=True), compiled.run, inputs, context)
     return compiled
 
 
@@ -72,7 +75,7 @@ def _run(what: Any, model: Any, verify: Any, options: dict[str, Any]) -> tuple[G
         options["plugins"] = [*context.registry.extra, plugin]
         context = make_context(**options, verify=verify)
     graph = context.load(_source(model, context))
-    checking.check_given_inputs(graph, context)
+    check_given_inputs(graph, context)
     passes = [what] if isinstance(what, Pass) else parse_passes(what, context.registry)
     run_passes(graph, passes, context)
     return graph, context

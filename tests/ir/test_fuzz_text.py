@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import mlc
-from mlc.samples import sample
+from mlc.verify.samples import sample
 from mlc_ir import CORE_OPS, MlcError, Type, to_text
 
 SEEDS = [

@@ -44,7 +44,7 @@ def fails(result, status, *parts):
         (f"@mlc.composite\n{EMPTY}", "mine", "mlc_ops", "`@mlc.composite()`"),
         (a_pass("pass", "'lowr'"), "mine", "mlc_passes", "did you mean 'lower'"),
         ("", "mlc.rewrite_pass('fold', [])", "mlc_passes", "'fold' is taken by plugin passes"),
-        ("@mlc.composite()\ndef relu(op, x): pass", "relu", "mlc_ops", "taken by plugin core"),
+        ("@mlc.composite()\ndef relu(op, x): pass", "relu", "mlc_ops", "taken by plugin host"),
         (a_pass("graph.nodes[99]"), "mine", "mlc_passes", "line 4: graph.nodes[99]"),
         (a_pass("return graph.copy()"), "mine", "mlc_passes", "edits its graph in place"),
         (a_pass("graph.remove(graph.nodes[0])"), "mine", "mlc_passes", "broke the graph"),
@@ -162,7 +162,9 @@ def test_an_op_or_a_command_that_raises_is_named(plugin):
 def test_an_installed_plugin_that_fails_to_import_is_named(monkeypatch):
     from importlib.metadata import EntryPoint
 
-    monkeypatch.setattr("mlc.registry._installed", lambda: [EntryPoint("acme", "absent", "mlc")])
+    monkeypatch.setattr(
+        "mlc.extend.registry._installed", lambda: [EntryPoint("acme", "absent", "mlc")]
+    )
     fails(run_mlc("plugins"), 1, "plugin acme (absent) failed to import")
 
 

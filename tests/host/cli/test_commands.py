@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import mlc
-from mlc import progress
-from mlc.registry import Registry
+from mlc.cli import progress
+from mlc.extend.registry import Registry
 from support.command_line import run_mlc
 
 

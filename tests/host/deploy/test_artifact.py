@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mlc
-from mlc import artifact
+from mlc.storage import artifact
 from mlc_ir import from_text
 from support.deploying import assert_dense, check_dense, dense, python, rows
 

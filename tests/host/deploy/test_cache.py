@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mlc
-from mlc.cache import Cache
-from mlc.fingerprints import digest
+from mlc.storage.cache import Cache
+from mlc.storage.fingerprints import digest
 from mlc_ir import from_text
 from support.deploying import check_dense, dense, python, rows, run_mlc
 
@@ -201,8 +201,8 @@ def test_remarks_survive(tmp_path):
 
 @pytest.mark.parametrize("slow", [-1, 99], ids=["small pages", "huge pages"])
 def test_a_large_entry_is_read_whole_into_either_kind_of_page(slow, monkeypatch):
-    monkeypatch.setattr("mlc.memory.SLOW_FAULT", slow)
-    monkeypatch.setattr("mlc.memory._last_slow_fault", -1e9)
+    monkeypatch.setattr("mlc.system.memory.SLOW_FAULT", slow)
+    monkeypatch.setattr("mlc.system.memory._last_slow_fault", -1e9)
     cache, array = Cache(), np.arange(1_400_001, dtype=np.float32) + 1
     cache.save(name := digest(slow), array)
     found = cache.load(cache.store.open(name))

@@ -9,8 +9,8 @@ import re
 import numpy as np
 
 import mlc
-from mlc import artifact
-from mlc.fingerprints import checksum
+from mlc.storage import artifact
+from mlc.storage.fingerprints import checksum
 from mlc_ir import from_text
 
 COUNT = int(os.environ.get("MLC_FUZZ", 150))

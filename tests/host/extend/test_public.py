@@ -67,7 +67,7 @@ def test_plugins_and_examples_use_only_what_is_public(private_members):
 @pytest.mark.parametrize(
     "source",
     [
-        "import mlc.plan",
+        "import mlc.compiler.plan",
         "from mlc import limits",
         "from mlc_ir.graph import Graph",
         "mlc.api.load",

@@ -50,6 +50,6 @@ def test_the_example_of_the_text_form(tmp_path, monkeypatch):
 
 def test_every_hook_is_in_the_reference():
     page = (DOCS / "plugins.md").read_text()
-    hooks = [name for name in vars(mlc.hooks) if name.startswith("mlc_")]
+    hooks = [name for name in vars(mlc.extend.hooks) if name.startswith("mlc_")]
     assert len(hooks) == 6
     assert all(f"| `{hook}` |" in page for hook in hooks)

@@ -1,0 +1,42 @@
+"""`mlc plugins`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ...extend.pass_options import options_of
+from ...extend.passes import Pass
+from ...extend.registry import Registry
+
+KINDS = ("importers", "exporters", "backends", "commands", "ops")
+MAX_LISTED = 12
+
+
+@click.command()
+@click.pass_obj
+def plugins(options: dict[str, Any]) -> None:
+    """List the plugins, and the passes in the order they run."""
+    registry = Registry(options["plugins"])
+    offers = {kind: getattr(registry, kind) for kind in KINDS}
+    offers["passes"] = [each.name for each in registry.passes]
+    print("Plugins:")
+    for plugin, _ in registry.manager.list_name_plugin():
+        print(f"  {plugin}")
+        for kind, offered in offers.items():
+            if names := [n for n in offered if registry.owner(f"mlc_{kind}", n) == plugin]:
+                listed = ", ".join(names) if len(names) <= MAX_LISTED else len(names)
+                print(f"    {kind:10} {listed}")
+    print("\nPasses, in order:")
+    width = max(map(len, offers["passes"]), default=0)
+    for each in registry.passes:
+        line = f"  {each.stage:9} {each.name:{width}}  {registry.owner('mlc_passes', each.name)}"
+        known = ", ".join(options_of(each))
+        print(line + _state(each, options["skip_passes"]) + (known and f"; options: {known}"))
+
+
+def _state(each: Pass, skipped: list[str]) -> str:
+    if each.name in skipped:
+        return " (skipped)"
+    return "" if each.default else " (only when named)"

@@ -1,0 +1,84 @@
+"""What commands share: the way from MODEL and its options to a graph, a feed or a plan."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from mlc_ir import Array, Graph, Type
+
+from .. import api
+from ..compilation import make_context
+from ..compiler.loading import select_outputs
+from ..compiler.plan import Plan
+from ..extend.context import Context
+from ..model import Model
+from ..verify.samples import complete_shapes, sample_feed
+from .npz import read_arrays
+from .progress import showing_progress
+
+
+class Job:
+    """One run of a command. `options` holds what was given, as arguments of `mlc.compile`."""
+
+    def __init__(self, source: Path, options: dict[str, Any], inputs: Path | None = None) -> None:
+        self.source, self.options, self._inputs = source, options, inputs
+
+    @functools.cached_property
+    def context(self) -> Context:
+        return make_context(**self.options)
+
+    def note(self, message: str) -> None:
+        """Tell the user something that is not the result."""
+        print(message, file=sys.stderr)
+
+    def progress(self, message: str) -> AbstractContextManager[None]:
+        """A block of slow work, which prints nothing of its own."""
+        return showing_progress(message)
+
+    def load(self) -> Graph:
+        """The graph as imported."""
+        with self.progress("importing"):
+            graph = self.context.load(self.source)
+        select_outputs(graph, self.context.options.outputs)
+        return graph
+
+    def compile(self, source: Any = None, **options: Any) -> Model:
+        """Compile MODEL, or another source. `options` replace those of the command line."""
+        with self.progress("compiling"):
+            return api.compile(source or self.source, **(self.options | options))
+
+    @functools.cached_property
+    def given_feed(self) -> dict[str, Array] | None:
+        """The arrays of --inputs."""
+        return read_arrays(self._inputs) if self._inputs else None
+
+    def shapes(self, model: Model | Graph) -> dict[str, Any]:
+        """Each input's sizes, from --inputs, --shape or the model. An unknown batch is 1."""
+        fed = {name: array.shape for name, array in (self.given_feed or {}).items()}
+        if fed and isinstance(model, Model):  # whose import may be waiting for these
+            return fed
+        types = _input_types(model)
+        asked = model.input_shapes if isinstance(model, Model) else self.options.get("input_shapes")
+        return complete_shapes(types, model.defaults, fed or asked or {}, self.note)
+
+    def feed(
+        self, model: Model | Graph, shapes: Mapping[str, Any] | None = None
+    ) -> dict[str, Array]:
+        """The arrays of --inputs, or else made-up ones of these shapes (default: `shapes`)."""
+        if self.given_feed is not None:
+            return self.given_feed
+        return sample_feed(_input_types(model), shapes or self.shapes(model))
+
+    def plan(self, model: Model, feed: Mapping[str, Any]) -> Plan:
+        """The plan that runs these inputs."""
+        with self.progress("compiling"):
+            return model.plan(feed)
+
+
+def _input_types(model: Model | Graph) -> dict[str, Type]:
+    return model.inputs if isinstance(model, Model) else {v.name: v.type for v in model.inputs}

@@ -1,0 +1,88 @@
+"""What an artifact remembers of its compilation: the options, and the plugins that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mlc_ir import Graph, MlcError
+
+from ..extend.context import Context, Options
+from ..storage import artifact
+from ..storage.fingerprints import built_in
+from ..storage.graph_data import GraphData
+from .feeds import as_shapes
+
+
+def _names(items: Any) -> tuple[str, ...]:
+    return tuple(map(str.__str__, items))
+
+
+# The options that an artifact remembers, and how each is read.
+OPTIONS: dict[str, Callable[[Any], Any]] = {
+    "backend": str.__str__,
+    "input_shapes": as_shapes,
+    "outputs": _names,
+    "exact": bool,
+    "skip_passes": _names,
+}
+
+
+def with_stored_options(source: Any, context: Context) -> Context:
+    """An artifact decides the options that the caller left alone."""
+    if not artifact.is_artifact(source):
+        return context
+    with artifact.reading(source):
+        stored, given, unset = artifact.read_manifest(source)["options"], context.options, Options()
+        left = [key for key in OPTIONS if getattr(given, key) == getattr(unset, key)]
+        return context.fork(**{key: OPTIONS[key](stored[key]) for key in left if key in stored})
+
+
+def check_artifact(path: Path, context: Context) -> dict[str, Any]:
+    """The manifest, once every file is found whole and every plugin that it needs is there."""
+    manifest = artifact.check(path, context.options.threads)
+    with artifact.reading(path):
+        for plugin, needs in manifest["plugins"].items():
+            for kind, name in ((k, n) for k, names in needs.items() for n in names):
+                if name not in _offers(context)[kind]:
+                    raise MlcError(
+                        f"{path} needs the plugin {plugin!r} ({kind}: {name}): "
+                        "install it, or give it with --plugin or plugins=[...]"
+                    )
+    return manifest
+
+
+def load_artifact(path: Path, context: Context) -> Graph:
+    return artifact.read(path, check_artifact(path, context), context.ops)
+
+
+def save_artifact(
+    path: Path, graph: Graph, context: Context, export: Callable[[Path], None]
+) -> None:
+    options, unset = vars(context.options), vars(Options())
+    data = GraphData.of(graph, context.ops)
+    facts = {
+        "options": {key: options[key] for key in OPTIONS if options[key] != unset[key]},
+        "plugins": _needed_plugins(graph, context),
+    }
+    artifact.write(path, data, facts, export)
+
+
+def _offers(context: Context) -> dict[str, Any]:
+    passes = [each.name for each in context.registry.passes if each.default]
+    return {"ops": context.ops, "passes": passes}
+
+
+def _needed_plugins(graph: Graph, context: Context) -> dict[str, dict[str, list[str]]]:
+    """Whatever is not built in, and defines one of the graph's ops or a pass that may edit it."""
+    registry, skipped = context.registry, context.options.skip_passes
+    ops = {node.op.name for node in graph.all_nodes()}
+    editing = [each for each in registry.passes if each.default and each.stage != "analyse"]
+    used = {"ops": sorted(ops), "passes": [p.name for p in editing if p.name not in skipped]}
+    needs: dict[str, dict[str, list[str]]] = {}
+    for kind, names in used.items():
+        for name in names:
+            if (plugin := registry.owner(f"mlc_{kind}", name)) not in built_in():
+                needs.setdefault(Path(plugin).name, {}).setdefault(kind, []).append(name)
+    return needs

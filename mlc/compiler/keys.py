@@ -1,0 +1,55 @@
+"""The keys under which the cache holds graphs and plans."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..extend.context import Context
+from ..storage.artifact import is_artifact
+from ..storage.fingerprints import built_in, checksum_file, digest, own_code
+from .artifacts import check_artifact
+from .loading import find_importer
+
+
+def source_key(path: Path, code: str, context: Context) -> str:
+    """For what a source holds and how it is imported; "" if it is not to be cached."""
+    if not code:
+        return ""
+    options = replace(context.options, backend="", threads=0)
+    importer = find_importer(path, context)
+    if is_artifact(path):
+        content: Any = check_artifact(path, context)["checksum"]
+        options = replace(options, input_shapes={}, signature=None)
+    else:
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
+        content = [(str(f.relative_to(path)), checksum_of(f)) for f in files if f.is_file()]
+    return digest(code, importer.name, content, options)
+
+
+def code_key(context: Context) -> str:
+    """A key for all the code that shapes a plan; "" if results cannot be reused."""
+    if context.options.verify or not context.cache.store.bound:
+        return ""
+    keys = []
+    for name, plugin in context.registry.manager.list_name_plugin():
+        if name not in built_in():
+            if (key := getattr(plugin, "CACHE_KEY", None)) is None:
+                return ""
+            file = getattr(plugin, "__file__", None)
+            keys.append((Path(name).name, key, file and checksum_of(Path(file))))
+    return digest(own_code(), keys)
+
+
+def file_checksums(files: list[Path], source: Path) -> dict[Path, str]:
+    """By paths from the source's folder, since a copy of the source elsewhere has other files."""
+    return {Path(os.path.relpath(file, source.parent)): checksum_of(file) for file in files}
+
+
+def checksum_of(path: Path) -> str:
+    try:
+        return checksum_file(path) if path.is_file() else "missing"
+    except OSError:
+        return "unreadable"

@@ -1,0 +1,64 @@
+"""Runs passes, and names the one that fails."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+
+from mlc_ir import Graph, MlcError, verify
+
+from ..errors import CheckFailed, blaming
+from ..extend.context import Context
+from ..extend.passes import Pass
+from ..storage.fingerprints import built_in
+from .feeds import arguments
+
+
+def default_passes(stages: Sequence[str], context: Context) -> list[Pass]:
+    return [each for each in context.registry.passes if each.default and each.stage in stages]
+
+
+def run_passes(graph: Graph, passes: Sequence[Pass], context: Context) -> None:
+    pipeline = Pipeline(graph, context)
+    for each in passes:
+        if each.name not in context.options.skip_passes:
+            pipeline.run(each)
+
+
+class Pipeline:
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.graph, self.context = graph, context
+        self._check = context.checker(graph) if context.options.verify else None
+
+    def run(self, each: Pass) -> float:
+        """Run one pass, and return the seconds that it took without the checks."""
+        graph, context = self.graph, self.context
+        plugin = context.registry.owner("mlc_passes", each.name)
+        who, is_third_party = f"pass {each.name} of plugin {plugin}", plugin not in built_in()
+        context.progress(f"pass {each.name}")
+        outer, context.running = context.running, each.name
+        start = time.perf_counter()
+        with blaming(f"{who} failed", always=True) if is_third_party else nullcontext():
+            if (result := each.run(graph, context)) is not None and result is not graph:
+                raise MlcError("it returned something, but a pass edits its graph in place")
+        seconds, graph.cursor = time.perf_counter() - start, None
+        if self._check:
+            self._check(who, each.max_error)
+        elif is_third_party:  # or else the next pass would trip, and be blamed
+            check_structure(graph, f"{who} broke the graph", MlcError)
+        context.running = outer
+        return seconds
+
+
+def check_structure(graph: Graph, who: str, kind: type[MlcError] = CheckFailed) -> None:
+    try:
+        verify(graph)
+    except MlcError as error:
+        raise kind(f"{who}: {error}") from error
+
+
+def check_given_inputs(graph: Graph, context: Context) -> None:
+    """Refuse inputs to verify on that do not fit the model. A `Checker` would make up others."""
+    if isinstance(context.options.verify, Mapping):
+        arguments(graph, context.options.verify)

@@ -1,0 +1,101 @@
+"""What a backend implements. It only ever sees straight-line graphs with static shapes."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlc_ir import VIEW, Array, Graph, Node
+
+
+class Backend(ABC):
+    name: str
+    priority = 0  # "auto" takes the highest
+
+    @abstractmethod
+    def claims(self, node: Node) -> bool:
+        """Whether it can run a node. Else a composite is decomposed, a primitive interpreted."""
+
+    def takes_epilogue(self, node: Node) -> bool:
+        """Whether elementwise work on this node's result may join its kernel."""
+        return False
+
+    def cache_key(self) -> str:
+        """What its executables depend on besides the graph, such as the CPU."""
+        return ""
+
+    @abstractmethod
+    def compile(self, graph: Graph, context: Any) -> Executable:
+        """Compile a graph of claimed nodes and `fused` regions of them, given a `Context`."""
+
+
+class Executable(ABC):
+    """A compiled segment. Calls may overlap. It is cached on disk if it can be pickled."""
+
+    steps: Sequence[Step] = ()
+    memory = 0  # bytes of working memory that one call needs
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Fresh output arrays. The inputs are C-contiguous, and must not be written to."""
+
+    def profile(self, inputs: Sequence[Array]) -> list[float]:
+        """Run once, and return the seconds that each step took."""
+        return [math.nan] * len(self.steps)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel of a plan, as reports show it."""
+
+    ops: tuple[str, ...]
+    sources: tuple[str, ...]  # the nodes of the user's model that it computes
+    outputs: tuple[str, ...]  # the names of the tensors that it stores
+    shape: str
+    flops: int
+    bytes: int  # read and written, weights included
+    method: str = ""  # how the backend does it
+    code: str = ""
+    memory: int = 0  # bytes of tensors that are alive while it runs
+
+    @staticmethod
+    def of(node: Node, method: str = "", code: str = "", memory: int = 0) -> Step:
+        inner = node.attrs["body"].nodes if node.op.name == "fused" else [node]
+        constants = [v for n in inner for v in n.operands if v.const is not None]
+        moved = sum(v.type.nbytes for v in {*node.operands, *constants, *node.outputs})
+        if node.op.name == "gather":  # it reads no more of its table than it writes
+            moved += node.output.type.nbytes - node.operands[0].type.nbytes
+        ops, names = tuple(n.op.name for n in inner), tuple(v.name for v in node.outputs)
+        shape = ", ".join(str(value.type) for value in node.outputs)
+        return Step(ops, node.sources, names, shape, _flops(node), moved, method, code, memory)
+
+
+def _attention_flops(node: Node) -> int:
+    q, kt, v = (value.shape for value in node.operands[:3])
+    return 2 * node.output.size // max(v[-1], 1) * kt[-1] * (q[-1] + v[-1])
+
+
+def _body_flops(node: Node) -> int:
+    return sum(map(_flops, node.attrs["body"]))
+
+
+# Of the direct method, whatever a backend really does. Other ops count one per element.
+FLOPS: dict[str, Callable[[Node], int]] = {
+    "matmul": lambda n: 2 * n.output.size * n.operands[0].shape[-1],
+    "convolve": lambda n: 2 * n.output.size * math.prod(n.operands[1].shape[:-1]),
+    "attention": _attention_flops,
+    **dict.fromkeys(("gather", "concat", "pad"), lambda n: 0),
+    "fused": _body_flops,
+    "scan": lambda n: n.operands[n.attrs["states"]].shape[0] * _body_flops(n),
+}
+
+
+def _flops(node: Node) -> int:
+    values = [*node.operands, *node.outputs]
+    if VIEW in node.op.traits or not all(value.type.is_static for value in values):
+        return 0
+    count = FLOPS.get(node.op.name)
+    return count(node) if count else max((value.size for value in values), default=0)

@@ -1,0 +1,112 @@
+"""What the host hands to importers, passes and backends."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mlc_ir import Graph, MlcError, Node, Op
+
+from ..errors import blaming
+from ..storage.cache import Cache
+from .backend import Backend
+from .passes import LOWERING
+from .registry import Registry
+
+log = logging.getLogger("mlc")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `mlc.compile` that shape the result."""
+
+    backend: str = "auto"
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    outputs: tuple[str, ...] | None = None
+    threads: int = 1
+    signature: str | None = None  # of a SavedModel
+    exact: bool = False  # change rounding by no more than reordering a sum does
+    skip_passes: tuple[str, ...] = ()
+    # Check structure and values after each pass, on made-up inputs or on these.
+    verify: bool | Mapping[str, Any] = False
+
+
+@dataclass(frozen=True)
+class Remark:
+    """What a pass did or declined to do, on which node, and why."""
+
+    by: str  # the pass
+    kind: str
+    node: str
+    message: str
+    facts: Mapping[str, Any]  # values that JSON can hold
+
+
+@dataclass
+class Context(ABC):
+    """What needs the whole compiler is abstract here, and supplied by mlc/compilation.py."""
+
+    options: Options
+    registry: Registry
+    cache: Cache = field(default_factory=Cache)
+    remarks: list[Remark] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # what an importer read beside its source
+    running: str = ""  # the name of the current pass
+
+    @property
+    def ops(self) -> Mapping[str, Op]:
+        return self.registry.ops
+
+    @property
+    def backend(self) -> Backend:
+        return self.registry.backend(self.options.backend)
+
+    def claims(self, node: Node) -> bool:
+        """Whether the backend, rather than the interpreter, would run this node."""
+        if not all(value.type.is_static for value in (*node.operands, *node.outputs)):
+            return False
+        return node.op.name == "fused" or self.backend.claims(node)
+
+    def progress(self, message: str) -> None:
+        """Say what slow work is starting."""
+        log.info("%s", message)
+
+    def remark(self, kind: str, node: Node | None, message: str, **facts: Any) -> None:
+        self.remarks.append(Remark(self.running, kind, node.label if node else "", message, facts))
+
+    @abstractmethod
+    def load(self, source: Any) -> Graph:
+        """Import with this compilation's plugins and options: how importers hand over."""
+
+    @abstractmethod
+    def format_of(self, source: Any) -> str:
+        """The name of the importer that `load` would use."""
+
+    def save(self, graph: Graph, path: Path) -> None:
+        """Export in the format that the suffix names. The exporter may edit the graph."""
+        exporter = self.registry.exporter(path)
+        with blaming(f"exporter {exporter.name} cannot write {path}"):
+            try:
+                exporter.save(graph, path, self)
+            except OSError as error:
+                raise MlcError(f"cannot write {path}: {error.strerror or error}") from error
+
+    def lower(self, graph: Graph) -> None:
+        """Run the lowering passes, as a backend must on the body of a loop that it claims."""
+        self.run_stages(graph, LOWERING)
+
+    @abstractmethod
+    def run_stages(self, graph: Graph, stages: Sequence[str]) -> None:
+        """Run the passes of these stages."""
+
+    @abstractmethod
+    def checker(self, graph: Graph) -> Callable[[str, float], None]:
+        """What --verify calls after each pass, with its title and its `max_error`."""
+
+    def fork(self, **options: Any) -> Context:
+        """A context with remarks of its own, and these options changed."""
+        return replace(self, options=replace(self.options, **options), remarks=[])

@@ -1,0 +1,58 @@
+"""One thread compiles at a time, and a fork waits for it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor  # first, so that fork takes its lock after ours
+from typing import Any
+
+from ..limits import out_of_memory
+
+# A child that is forked in the middle of an import would wait for that module for ever. But a fork
+# cannot wait without end, as the compile may need something that the forking thread holds.
+FORK_PATIENCE = 30.0  # seconds
+
+_lock, _local = threading.RLock(), threading.local()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    if getattr(_local, "helper", None):
+        yield
+        return
+    with _lock, ThreadPoolExecutor(1) as helper:
+        try:
+            _local.helper = helper
+            yield
+        except MemoryError as error:
+            raise out_of_memory(error) from error
+        finally:
+            _local.helper = None
+
+
+def meanwhile(work: Callable[..., None], *arguments: Any) -> None:
+    """Do work beside the current compile, in order, and before that ends. It must not fail."""
+    try:
+        _local.helper.submit(work, *arguments)
+    except (AttributeError, RuntimeError):  # there is no compile, or no thread to be had
+        work(*arguments)
+
+
+def _release() -> None:
+    with contextlib.suppress(RuntimeError):  # the fork ran out of patience
+        _lock.release()
+
+
+def _renew() -> None:
+    global _lock, _local
+    _lock, _local = threading.RLock(), threading.local()
+
+
+os.register_at_fork(
+    before=lambda: _lock.acquire(timeout=FORK_PATIENCE),
+    after_in_parent=_release,
+    after_in_child=_renew,
+)

@@ -1,0 +1,1 @@
+"""Comparing results, and finding the pass at fault."""
