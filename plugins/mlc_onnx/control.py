@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlc_ir import Builder, Graph, MlcError, Type, Value
 
+from .scope import Scope, shapeless
 from .source import Source
-
-if TYPE_CHECKING:
-    from .reader import Scope
-
-
-def shapeless(type: Type) -> Type:
-    return Type(type.dtype, None, type.container)
 
 
 def read_if(scope: Scope, node: Source) -> list[Value]:
