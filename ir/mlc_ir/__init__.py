@@ -4,7 +4,7 @@ from . import ops as _ops  # noqa: F401  (defines the core ops)
 from .builder import Builder, refold, specialize
 from .errors import MlcError, NotStatic
 from .graph import Graph, Node, Value, boundary
-from .interpreter import interpret
+from .interpreter import evaluate, interpret
 from .op import (
     ASSOCIATIVE,
     COMMUTATIVE,
@@ -23,6 +23,11 @@ from .printer import to_text
 from .rewrite import Rule, apply_rules, rule
 from .types import Array, Type, normal_axis
 from .verifier import verify
+
+# Imports point one way: graph, builder, interpreter, printer. These three calls go back up.
+Graph._make_builder = Builder  # graph.builder()
+Graph._print = to_text  # str(graph)
+Builder._evaluate = evaluate  # folding
 
 __all__ = [
     "ASSOCIATIVE",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ FOLD_BUDGET, FOLDED_COPIES = 1 << 26, 8
 
 class Builder:
     """Made by `Graph.builder`. With `fold`, an op on constants gives a constant and no node."""
+
+    _evaluate: ClassVar[Callable[..., list[Any]]]  # the interpreter's: __init__.py binds it
 
     def __init__(self, graph: Graph, before: Node | None, fold: bool) -> None:
         self.graph, self.before, self.fold = graph, before, fold
@@ -112,8 +114,6 @@ class Builder:
     ) -> list[Value] | None:
         if any(v is not None and v.const is None for v in values):
             return None
-        from .interpreter import evaluate
-
         if IMPURE in op.traits or not (op.evaluate or op.decompose):
             return None
         if any(t.container for t in types) or any(isinstance(a, Graph) for a in attrs.values()):
@@ -125,7 +125,7 @@ class Builder:
         size = sum(math.prod(t.shape) for t in types if t.is_static)  # type: ignore[arg-type,misc]
         if size > max(min(limit, self._budget), FEW_ELEMENTS):
             return None
-        arrays = evaluate(op, [v and v.const for v in values], attrs, self.graph.ops)
+        arrays = Builder._evaluate(op, [v and v.const for v in values], attrs, self.graph.ops)
         check_results(arrays, types)
         results = [self.graph.constant(array) for array in arrays]
         self._budget -= sum(value.size for value in results)

@@ -8,16 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .errors import MlcError, NotStatic
 from .op import CORE_OPS, IMPURE, Op
 from .types import Array, Shape, Type
-
-if TYPE_CHECKING:
-    from .builder import Builder
 
 
 def _operator(name: str, swap: bool = False) -> Callable[..., Value]:
@@ -155,13 +152,17 @@ class Node:
 class Graph:
     """Nodes in an order in which they can run. Only the graph's methods edit its structure."""
 
+    # From the layers above: the package's __init__ binds them.
+    _make_builder: ClassVar[type]
+    _print: ClassVar[Callable[..., str]]
+
     def __init__(self, name: str = "", ops: Mapping[str, Op] = CORE_OPS) -> None:
         self.name, self.ops = name, ops
         self.inputs: list[Value] = []
         self.outputs: dict[str, Value] = {}
         self.defaults: dict[str, Array] = {}  # for inputs that a caller need not feed
         self.attrs: dict[str, Any] = {}  # what an importer keeps for its exporter
-        self.cursor: Builder | None = None  # the builder last used, which `a + b` goes through
+        self.cursor: Any = None  # the builder last used, which `a + b` goes through
         self._added: list[Node] | None = None
         self._first: Node | None = None
         self._last: Node | None = None
@@ -195,11 +196,9 @@ class Graph:
         inner = [value for node in self for value in (*node.operands, *node.outputs)]
         return list(dict.fromkeys([*self.inputs, *inner, *self.outputs.values()]))
 
-    def builder(self, before: Node | None = None, fold: bool = False) -> Builder:
+    def builder(self, before: Node | None = None, fold: bool = False) -> Any:
         """A builder that appends nodes, or inserts them before a node whose sources they take."""
-        from .builder import Builder
-
-        self.cursor = Builder(self, before, fold)
+        self.cursor = Graph._make_builder(self, before, fold)
         return self.cursor
 
     @contextmanager
@@ -348,9 +347,7 @@ class Graph:
         return graph
 
     def __str__(self) -> str:
-        from .printer import to_text
-
-        return to_text(self, elide=True)
+        return Graph._print(self, elide=True)
 
 
 def boundary(nodes: Sequence[Node]) -> tuple[list[Value], list[Value]]:
