@@ -29,7 +29,7 @@ REASONS = {
 
 
 @dataclass(eq=False)
-class Region:
+class FusionGroup:
     nodes: list[Node]
     last: Node  # where it will run
     anchored: bool = False
@@ -55,8 +55,8 @@ def fuse(graph: Graph, context: Context) -> None:
             _outline(graph, region)
 
 
-def _find_regions(graph: Graph, context: Context) -> dict[Node, Region]:
-    region_of: dict[Node, Region] = {}
+def _find_regions(graph: Graph, context: Context) -> dict[Node, FusionGroup]:
+    region_of: dict[Node, FusionGroup] = {}
     for node in graph:
         producers = (value.producer for value in node.operands)
         feeding = list({region_of[p]: None for p in producers if p in region_of})
@@ -65,7 +65,7 @@ def _find_regions(graph: Graph, context: Context) -> dict[Node, Region]:
             if ELEMENTWISE in node.op.traits:
                 region = _join(node, feeding, region_of)
             elif context.backend.takes_epilogue(node):
-                region = Region([node], node, anchored=True)
+                region = FusionGroup([node], node, anchored=True)
         if region:
             region_of[node] = region
         for other in feeding:
@@ -74,7 +74,9 @@ def _find_regions(graph: Graph, context: Context) -> dict[Node, Region]:
     return region_of
 
 
-def _join(node: Node, feeding: list[Region], region_of: dict[Node, Region]) -> Region:
+def _join(
+    node: Node, feeding: list[FusionGroup], region_of: dict[Node, FusionGroup]
+) -> FusionGroup:
     fitting = [r for r in feeding if r.shape == node.output.shape and len(r.nodes) < MAX_NODES]
     inside = all(v.producer is None or v.producer in region_of for v in node.operands)
     if inside and len(feeding) == 1 and fitting and not (fitting[0].open or fitting[0].sealed):
@@ -82,7 +84,7 @@ def _join(node: Node, feeding: list[Region], region_of: dict[Node, Region]) -> R
         fitting[0].nodes.append(node)
         return fitting[0]
     candidates = sorted((r for r in fitting if r.open), key=lambda r: not r.anchored)
-    region = candidates[0] if candidates else Region([], node)
+    region = candidates[0] if candidates else FusionGroup([], node)
     for other in candidates[1:]:
         if not other.anchored and len(region.nodes) + len(other.nodes) < MAX_NODES:
             region.nodes += other.nodes
@@ -92,7 +94,7 @@ def _join(node: Node, feeding: list[Region], region_of: dict[Node, Region]) -> R
     return region
 
 
-def _outline(graph: Graph, region: Region) -> None:
+def _outline(graph: Graph, region: FusionGroup) -> None:
     """Replace a region's nodes by one `fused` node, whose body starts with the anchor."""
     nodes = sorted(region.nodes, key=lambda node: ELEMENTWISE in node.op.traits)
     inputs, outputs = boundary(nodes)
@@ -106,7 +108,7 @@ def _outline(graph: Graph, region: Region) -> None:
         graph.replace_uses(old, new)
 
 
-def _explain(region: Region, region_of: dict[Node, Region], context: Context) -> None:
+def _explain(region: FusionGroup, region_of: dict[Node, FusionGroup], context: Context) -> None:
     """One remark for each edge that leaves the region, with what it costs to store the value."""
     for node in region.nodes:
         value = node.output
@@ -127,7 +129,9 @@ def _explain(region: Region, region_of: dict[Node, Region], context: Context) ->
             )
 
 
-def _reason(value: Value, user: Node, region: Region, region_of: dict[Node, Region]) -> str:
+def _reason(
+    value: Value, user: Node, region: FusionGroup, region_of: dict[Node, FusionGroup]
+) -> str:
     if ELEMENTWISE not in user.op.traits or user not in region_of:
         if VIEW in user.op.traits or user.op.name == "concat":
             return "layout"
