@@ -3,7 +3,7 @@
 from . import ops as _ops  # noqa: F401  (defines the core ops)
 from .builder import Builder, refold, specialize
 from .errors import MlcError, NotStatic
-from .graph import Graph, Node, Value, boundary
+from .graph import MOVED, Graph, Node, Value, boundary
 from .interpreter import evaluate, interpret
 from .op import (
     ASSOCIATIVE,
@@ -36,6 +36,7 @@ __all__ = [
     "ELEMENTWISE",
     "IMPURE",
     "INLINE",
+    "MOVED",
     "VIEW",
     "Array",
     "Builder",

@@ -16,6 +16,10 @@ from .errors import MlcError, NotStatic
 from .op import CORE_OPS, IMPURE, Op
 from .types import Array, Shape, Type
 
+# A pass that puts a tensor's elements in another layout names the result `name + MOVED`, so that
+# reports and the debugger can still tell which tensor of the source it is.
+MOVED = "'"
+
 
 def _operator(name: str, swap: bool = False) -> Callable[..., Value]:
     def apply(self: Value, *others: Any) -> Value:

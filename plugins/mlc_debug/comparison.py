@@ -13,13 +13,12 @@ from typing import Any
 import mlc
 from mlc import Context, Graph, MlcError, Node, Step
 from mlc.testing import relative_error, rounding_tolerance
-from mlc_ir import Array
+from mlc_ir import MOVED, Array
 
 from .names import shown
 from .references import REFERENCES
 from .taps import compile_with
 
-MOVED = "'"  # ends the name of a stored tensor whose layout was changed
 STORED, FED = "debug/stored/", "debug/fed/"  # begin the names of the added outputs
 
 

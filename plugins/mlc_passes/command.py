@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import mlc
+from mlc_ir import MOVED
 
 Stop = dict[str, Any]
 
@@ -35,7 +36,7 @@ def _explain(found: list[Stop], job: mlc.Job) -> None:
     edges = defaultdict(list)
     for remark in plan.remarks:
         if remark.kind == "boundary":
-            edges[remark.facts["tensor"].rstrip("'")].append(remark)
+            edges[remark.facts["tensor"].rstrip(MOVED)].append(remark)
     for stop in found:
         remarks = edges[stop["output"]]
         stop["fusion"] = _outcome(stop["output"], steps.get(stop["node"]), remarks)
@@ -55,7 +56,7 @@ def _outcome(tensor: str, step: mlc.Step | None, remarks: list[mlc.Remark]) -> s
             "and its region goes on" if remarks[0].facts["continues"] else "where its region ends"
         )
         return f"stored ({remarks[0].facts['bytes']:,} bytes), {goes_on}"
-    if tensor in (name.rstrip("'") for name in step.outputs):
+    if tensor in (name.rstrip(MOVED) for name in step.outputs):
         return "stored: nothing was fused"
     return "never stored: all its consumers are in its kernel"
 

@@ -14,10 +14,10 @@ import numpy as np
 
 import mlc
 from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Value
+from mlc_ir import MOVED
 
 Perm = tuple[int, ...]
 MAX_VIEWS = 8  # that one op is moved across
-MOVED = "'"  # ends the name of a value that holds a source tensor's elements in another layout
 
 
 @mlc.graph_pass("lower", after=["decompose"])

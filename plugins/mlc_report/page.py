@@ -9,8 +9,8 @@ from string import Template
 from typing import Any
 
 import mlc
+from mlc_ir import MOVED
 
-MOVED = "'"  # ends the name of a stored tensor whose layout was changed
 Facts = dict[str, Any]
 
 
