@@ -146,6 +146,7 @@ def channels_last(op: Builder, node: Source) -> Value:
     (x, *w), rank = node.inputs, len(node.attrs["strides"]) + 2
     x = op.transpose(x, perm=(0, rank - 1, *range(1, rank - 1)))
     if w:
+        del node.attrs["exact"]
         y = op.conv(x, op.transpose(*w, perm=(rank - 1, rank - 2, *range(rank - 2))), **node.attrs)
     elif node.attrs.pop("kind") == "max":
         y = op.max_pool(x, **node.attrs)

@@ -65,7 +65,7 @@ def taps(
 
 
 def _convolve_type(
-    x: Value, w: Value, *, strides: Ints, pads: Pads, dilations: Ints, groups: int
+    x: Value, w: Value, *, strides: Ints, pads: Pads, dilations: Ints, groups: int, exact: bool
 ) -> Type:
     *kernel, depth, filters = w.shape
     channels = x.dims[-1]
@@ -78,9 +78,19 @@ def _convolve_type(
 
 @primitive(infer=_convolve_type)
 def convolve(
-    x: Array, w: Array, *, strides: Ints, pads: Pads, dilations: Ints, groups: int = 1
+    x: Array,
+    w: Array,
+    *,
+    strides: Ints,
+    pads: Pads,
+    dilations: Ints,
+    groups: int = 1,
+    exact: bool = False,
 ) -> Array:
-    """`x` is [batch, *spatial, channels] and `w` is [*kernel, channels / groups, filters]."""
+    """`x` is [batch, *spatial, channels] and `w` is [*kernel, channels / groups, filters].
+
+    With `exact`, a backend must add up the terms themselves, as Winograd's method does not.
+    """
     *kernel, depth, filters = w.shape
     wide = np.float32 if x.dtype.kind in "fV" and x.itemsize < 4 else x.dtype
     weights = np.ascontiguousarray(w, wide).reshape(*kernel, depth, groups, filters // groups)

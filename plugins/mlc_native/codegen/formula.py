@@ -112,11 +112,8 @@ INTEGER_ONLY: dict[str, Callable[..., Val]] = {"mod": _mod, "fmod": lambda a, b:
 FLOAT32_ONLY: dict[str, Callable[..., Val]] = {
     name: getattr(vector_math, name)
     for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "mish")
-}
+} | {"quick_exp": vector_math.quick_exp}
 CODE = ANY_DTYPE | INTEGER_ONLY | FLOAT32_ONLY
-# After these, an error in the last place can become a large one, so nothing is contracted to FMA.
-DISCONTINUOUS = {"floor", "ceil", "round", "cast", "sign", "equal", "less", "less_equal"}
-DISCONTINUOUS |= {"greater", "greater_equal"}
 
 
 def has_code(node: Node) -> bool:
@@ -124,6 +121,17 @@ def has_code(node: Node) -> bool:
     if name in FLOAT32_ONLY:
         return dtype == F32
     return dtype.kind in "iu" if name in INTEGER_ONLY else name in ANY_DTYPE
+
+
+def _name(node: Node) -> str:
+    """An exponential that is only added to 1, as in SiLU, needs no denormal results."""
+
+    def adds_one(user: Node | None) -> bool:
+        terms = user.operands if user and user.op.name == "add" else ()
+        return any(term.const is not None and (term.const == 1).all() for term in terms)
+
+    is_quick = node.op.name == "exp" and all(adds_one(user) for user, _ in node.output.uses)
+    return "quick_exp" if is_quick else node.op.name
 
 
 @dataclass(frozen=True)
@@ -146,7 +154,7 @@ class Formula:
         inputs = [v for v in outside if v not in literals]
         number = {v: i for i, v in enumerate([*given, *inputs, *literals, *computed])}
         steps = [
-            (node.op.name, tuple(number[v] for v in node.operands), tuple(node.attrs.values()))
+            (_name(node), tuple(number[v] for v in node.operands), tuple(node.attrs.values()))
             for node in nodes
         ]
         constants = tuple((v.dtype, v.array.tobytes()) for v in literals)
@@ -160,8 +168,9 @@ class Formula:
     def write(self, k: Code, inputs: Sequence[Val], lanes: int) -> list[Val]:
         literals = [k.const(np.frombuffer(data, d)[0], d, lanes) for d, data in self.literals]
         values = [*inputs, *literals]
-        k.contract = not any(op in DISCONTINUOUS for op, _, _ in self.steps)
         for op, operands, attrs in self.steps:
+            # The model's own products are rounded: as an FMA, a * a - a * a may be negative.
+            k.contract = op not in ANY_DTYPE
             values.append(CODE[op](*[values[i] for i in operands], *map(np.dtype, attrs)))
         k.contract = True
         return [values[i] for i in self.results]

@@ -48,19 +48,33 @@ def _clamp(x: Val, low: float, high: float) -> Val:
     return x.code.min(x.code.max(x, low), high)
 
 
-def _reduced(x: Val) -> tuple[Val, Val]:
-    """(r, s) with exp(x) = 2 * s * exp(r). 2 * s itself could overflow, and s is 0 at -87.5."""
+def _reduced(x: Val, rounder: Val | float = ROUNDER + 126) -> tuple[Val, Val]:
+    """(r, s) with exp(x) = 2 * s * exp(r). 2 * s itself could overflow, and s is 0 at -87.5.
+
+    Each 1 that is added to `rounder` doubles s.
+    """
     k = x.code
-    shifted = k.fma(x, 1 / math.log(2), ROUNDER + 126)
-    n = shifted - (ROUNDER + 126)
+    shifted = k.fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
     r = k.fma(n, -LN2_LOW, k.fma(n, -LN2_HIGH, x))
     return r, (shifted.convert("bitcast", I32) << 23).convert("bitcast", F32)
 
 
-def exp(x: Val, high: float | None = 89.0) -> Val:
-    """`high=None` is for an `x` that is known not to be large."""
-    r, scale = _reduced(x.code.max(x, -87.5) if high is None else _clamp(x, -87.5, high))
+def _expanded(r: Val, scale: Val) -> Val:
     return _polynomial(r, [2 * c for c in (1, 1, *EXP)]) * scale
+
+
+def exp(x: Val) -> Val:
+    """Results that may be denormal are made 2^32 times too large, and then scaled down."""
+    k, tiny = x.code, x < -64
+    rounder = k.select(tiny, k.const(ROUNDER + 126 + 32, F32, x.lanes), ROUNDER + 126)
+    result = _expanded(*_reduced(_clamp(x, -109.5, 89.0), rounder))
+    return result * k.select(tiny, k.const(2.0**-32, F32, x.lanes), 1)
+
+
+def quick_exp(x: Val, high: float | None = 89.0) -> Val:
+    """Zero below -87, for activations. `high=None` is for an `x` that is known not to be large."""
+    return _expanded(*_reduced(x.code.max(x, -87.5) if high is None else _clamp(x, -87.5, high)))
 
 
 def _half_expm1(x: Val) -> Val:
@@ -79,11 +93,11 @@ def tanh(x: Val) -> Val:
 
 
 def sigmoid(x: Val) -> Val:
-    return 1 / (1 + exp(-x))
+    return 1 / (1 + quick_exp(-x))
 
 
 def mish(x: Val) -> Val:
-    e = exp(x, high=20)
+    e = quick_exp(x, high=20)
     n = e * (e + 2)
     return x * (n / (n + 2))
 

@@ -73,20 +73,6 @@ class _Runtime(Code):
         with self.when(spins.value > SPINS_BEFORE_YIELDING):
             self.libc("sched_yield")
 
-    @contextmanager
-    def flushing_denormals(self) -> Iterator[None]:
-        """Results too small to be normal become zero. Denormal inputs keep their value."""
-        if self.target.is_x86:
-            register = self.stack("i32", I32)
-            self.call("llvm.x86.sse.stmxcsr", None, register)
-            saved = register.load()
-            register.store(saved | 0x8000)
-            self.call("llvm.x86.sse.ldmxcsr", None, register)
-        yield
-        if self.target.is_x86:
-            register.store(saved)
-            self.call("llvm.x86.sse.ldmxcsr", None, register)
-
     def run_task(self, frame: Val, row: Val, thread: Val, task: Val) -> None:
         bases = self.follow(frame + Frame.BASES)
         kernel = self.follow(bases + (row + Row.KERNEL).load())
@@ -97,7 +83,7 @@ class _Runtime(Code):
     @contextmanager
     def steps(self, frame: Val, first: Val, last: Val, is_caller: bool) -> Iterator[Val]:
         """Loops over rows. For a profile, the caller's thread notes when each one ends."""
-        with self.flushing_denormals(), self.range(first, last) as step:
+        with self.range(first, last) as step:
             yield self.follow(frame + Frame.TABLE) + step * len(Row)
             if is_caller:
                 with self.when((frame + Frame.TIMES).load().ne(0)):

@@ -21,7 +21,7 @@ def test_special_values(name):
     model = mlc.compile(from_text(f"graph(%x: f32[n]) {{ %y = {name}(%x) return %y }}"), "native")
     with np.errstate(all="ignore"):
         expected = TOOL["EXACT"][name](SPECIAL.astype(float)).astype(np.float32)
-    np.testing.assert_allclose(model.run({"x": SPECIAL})["y"], expected, rtol=1e-6, atol=3e-38)
+    np.testing.assert_allclose(model.run({"x": SPECIAL})["y"], expected, rtol=1e-6, atol=3e-45)
 
 
 def test_an_infinity_stays_in_its_group():

@@ -14,7 +14,7 @@ from mlc_ir import Array
 from ...codegen.code import I64, Val, Var, bundle
 from ...planning.schedule import Schedule, ceil_div
 from ...planning.tensor import Tensor
-from .tile import Panels, Tile, Tiling, Walk, without_denormals
+from .tile import Panels, Tile, Tiling, Walk
 
 MIN_DEPTH = 32  # that repays adding the lanes
 MIN_HEIGHT = 5
@@ -59,7 +59,7 @@ def narrow_panels(s: Schedule, weights: Array, plain: Tiling) -> Panels | None:
 
     def make() -> Array:
         panel = np.zeros((depth // 2, tiling.width, 2), np.float32)
-        panel[:, :columns] = without_denormals(weights).reshape(-1, 2, columns).swapaxes(1, 2)
+        panel[:, :columns] = weights.reshape(-1, 2, columns).swapaxes(1, 2)
         return panel.reshape(1, 1, depth, tiling.width)
 
     return Panels(tiling, Tensor.of(s.context.cache.array(("narrow", lanes, weights), make)))

@@ -217,17 +217,11 @@ def packed(
     return Tensor.of(s.context.cache.array(("packed", *layout, shape, weights), make))
 
 
-def without_denormals(weights: Array) -> Array:
-    """Each one would cost some CPUs a hundred cycles, every time that it is used."""
-    tiny = np.abs(weights) < np.finfo(F32).tiny
-    return np.where(tiny, F32.type(0), weights) if tiny.any() else weights
-
-
 def panels_of(s: Schedule, weights: Array, groups: int, tiling: Tiling) -> Panels:
     """Constant weights [..., columns] as [groups, panels, depth, width]."""
 
     def fill(panel: Array, first: int, last: int) -> None:
-        panel[...] = without_denormals(weights[..., first:last])
+        panel[...] = weights[..., first:last]
 
     outer, depth = (groups, tiling.panels), weights.size // weights.shape[-1]
     result = packed(s, weights, (), (*outer, *weights.shape[:-1], tiling.width), fill)

@@ -18,7 +18,6 @@ from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..elementwise import as_rows
 from ..epilogue import Anchored, Epilogue
-from ..products.tile import without_denormals
 
 BLOCK = 96  # the most channels in a block
 MAX_WIDTH = 64  # of a window, whose columns are unrolled
@@ -142,7 +141,7 @@ def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Arr
     }
     if weights is not None:
         padding = ((0, 0), (0, 0), (0, -channels % lanes))
-        arguments["weights"] = Tensor.of(np.pad(without_denormals(weights), padding))
+        arguments["weights"] = Tensor.of(np.pad(weights, padding))
     method = "depthwise convolution" if kind == "conv" else f"{kind} pooling"
     tasks = ceil_div(channels, chunk) * row_parts * (parts // row_parts)
     s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, **arguments | finish)

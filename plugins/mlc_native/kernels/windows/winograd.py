@@ -20,7 +20,7 @@ from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
 from ..products.product import finish_rows
-from ..products.tile import LINE, Tile, Tiles, Tiling, packed, panels_of, without_denormals
+from ..products.tile import LINE, Tile, Tiles, Tiling, packed, panels_of
 from .toom_cook import MAX_SIDE, Scheme
 from .transforms import lazy_products, transform_input, transform_output
 
@@ -145,8 +145,7 @@ def _panels(s: Schedule, weights: Array, groups: int, tiling: Tiling, scheme: Sc
 
     def fill(panel: Array, first: int, last: int) -> None:
         # A small product for each channel, so that BLAS starts no threads, which would only spin.
-        taps = without_denormals(np.ascontiguousarray(weights[..., first:last]))
-        taps = taps.reshape(scheme.taps**2, depth, -1)
+        taps = np.ascontiguousarray(weights[..., first:last]).reshape(scheme.taps**2, depth, -1)
         np.matmul(both, taps.swapaxes(0, 1), out=panel.swapaxes(0, 1))
 
     shape = (groups, tiling.panels, scheme.side**2, depth, tiling.width)
