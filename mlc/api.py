@@ -41,6 +41,7 @@ def compile(
     *,
     signature: str | None = None,
     exact: bool = False,
+    passes: Sequence[str] = (),
     skip_passes: Sequence[str] = (),
     verify: bool | Mapping[str, Any] = False,
 ) -> Model:
@@ -53,6 +54,7 @@ def compile(
     plugins: modules, objects or .py paths, beside the installed ones.
     signature: which one of a SavedModel.
     exact: change rounding by no more than reordering a sum does.
+    passes: passes to turn on or configure, as in "clamp_exp{limit=10}".
     skip_passes: the names of passes to leave out.
     verify: check structure and values after each pass; True, or the inputs to check on.
     """
@@ -64,6 +66,7 @@ def compile(
         plugins=plugins,
         signature=signature,
         exact=exact,
+        passes=passes,
         skip_passes=skip_passes,
         verify=verify,
     )

@@ -10,8 +10,9 @@ from mlc_ir import Graph, MlcError
 
 from .compiler.feeds import as_shapes
 from .compiler.loading import as_source, find_importer, import_graph
-from .compiler.pipeline import default_passes, run_passes
+from .compiler.pipeline import chosen_passes, run_passes
 from .extend.context import Context, Options
+from .extend.pass_options import named_passes
 from .extend.registry import Registry
 from .system.locking import compiling
 from .system.machine import usable_cores
@@ -28,7 +29,7 @@ class Compilation(Context):
         return find_importer(as_source(source), self).name
 
     def run_stages(self, graph: Graph, stages: Sequence[str]) -> None:
-        run_passes(graph, default_passes(stages, self), self)
+        run_passes(graph, chosen_passes(stages, self), self)
 
     def checker(self, graph: Graph) -> Callable[[str, float], None]:
         return Checker(graph, self).check
@@ -40,6 +41,7 @@ def make_context(
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
     plugins: Iterable[Any] = (),
+    passes: Sequence[str] = (),
     skip_passes: Sequence[str] = (),
     **others: Any,
 ) -> Context:
@@ -50,11 +52,13 @@ def make_context(
         input_shapes=as_shapes({} if input_shapes is None else input_shapes),
         outputs=None if outputs is None else _names(outputs, "outputs"),
         threads=int(threads or usable_cores()),
+        passes=_names(passes, "passes"),
         skip_passes=_names(skip_passes, "skip_passes"),
         **others,
     )
     with compiling():
         registry = Registry(plugins or ())
+        named_passes(options.passes, registry)
         for name in options.skip_passes:
             registry.find_pass(name)
         if options.backend != "auto":

@@ -13,9 +13,10 @@ from mlc_ir import Array, Graph, Type
 
 from .. import api
 from ..compilation import make_context
+from ..compiler.artifacts import stored_options
 from ..compiler.loading import select_outputs
 from ..compiler.plan import Plan
-from ..extend.context import Context
+from ..extend.context import Context, Options
 from ..model import Model
 from ..verify.samples import complete_shapes, sample_feed
 from .npz import read_arrays
@@ -26,7 +27,11 @@ class Job:
     """One run of a command. `options` holds what was given, as arguments of `mlc.compile`."""
 
     def __init__(self, source: Path, options: dict[str, Any], inputs: Path | None = None) -> None:
-        self.source, self.options, self._inputs = source, options, inputs
+        self.source, self._inputs = source, inputs
+        # Commands that run passes themselves must run those that an artifact was compiled with.
+        passes, skipped = (tuple(options.get(key, ())) for key in ("passes", "skip_passes"))
+        stored = stored_options(source, Options(passes=passes, skip_passes=skipped))
+        self.options = options | {key: stored[key] for key in stored if key.endswith("passes")}
 
     @functools.cached_property
     def context(self) -> Context:

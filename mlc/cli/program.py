@@ -9,6 +9,7 @@ import click
 
 from mlc_ir.errors import MlcError, NodeError
 
+from ..extend.pass_options import named_passes
 from ..extend.registry import Registry
 
 EVERYWHERE = [
@@ -18,6 +19,13 @@ EVERYWHERE = [
         multiple=True,
         expose_value=False,
         help="Load a plugin from a file. May be repeated.",
+    ),
+    click.Option(
+        ["--pass", "passes"],
+        metavar="'NAME{OPTION=VALUE}'",
+        multiple=True,
+        expose_value=False,
+        help="Turn on or configure a pass that `mlc plugins` lists. May be repeated.",
     ),
     click.Option(
         ["--skip-pass", "skip_passes"],
@@ -51,7 +59,8 @@ def _program(registry: Registry, given: dict[str, list[str]]) -> click.Group:
     skipped = [name for names in given.get("skip_passes", ()) for name in names.split(",")]
     for name in skipped:
         registry.find_pass(name)
-    shared = {"plugins": registry.extra, "skip_passes": skipped}
+    named_passes(passes := given.get("passes", []), registry)
+    shared = {"plugins": registry.extra, "passes": passes, "skip_passes": skipped}
     program = click.Group(
         commands=[_with_shared_options(each) for each in registry.commands.values()],
         params=list(EVERYWHERE),

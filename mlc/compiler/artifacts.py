@@ -9,10 +9,13 @@ from typing import Any
 from mlc_ir import Graph, MlcError
 
 from ..extend.context import Context, Options
+from ..extend.pass_options import ENTRY, named_passes
+from ..extend.passes import STAGES
 from ..storage import artifact
 from ..storage.fingerprints import built_in
 from ..storage.graph_data import GraphData
 from .feeds import as_shapes
+from .pipeline import chosen_passes
 
 
 def _names(items: Any) -> tuple[str, ...]:
@@ -25,18 +28,27 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
     "input_shapes": as_shapes,
     "outputs": _names,
     "exact": bool,
+    "passes": _names,
     "skip_passes": _names,
 }
 
 
-def with_stored_options(source: Any, context: Context) -> Context:
-    """An artifact decides the options that the caller left alone."""
+def stored_options(source: Any, given: Options) -> dict[str, Any]:
+    """What an artifact remembers of the options that the caller left alone."""
     if not artifact.is_artifact(source):
-        return context
+        return {}
     with artifact.reading(source):
-        stored, given, unset = artifact.read_manifest(source)["options"], context.options, Options()
+        stored, unset = artifact.read_manifest(source)["options"], Options()
         left = [key for key in OPTIONS if getattr(given, key) == getattr(unset, key)]
-        return context.fork(**{key: OPTIONS[key](stored[key]) for key in left if key in stored})
+        options = {key: OPTIONS[key](stored[key]) for key in left if key in stored}
+    if "skip_passes" in options:  # a pass that the caller names is turned on again
+        named = [name for text in given.passes for name, _ in ENTRY.findall(text)]
+        options["skip_passes"] = tuple(n for n in options["skip_passes"] if n not in named)
+    return options
+
+
+def with_stored_options(source: Any, context: Context) -> Context:
+    return context.fork(**stored_options(source, context.options))
 
 
 def check_artifact(path: Path, context: Context) -> dict[str, Any]:
@@ -70,16 +82,19 @@ def save_artifact(
 
 
 def _offers(context: Context) -> dict[str, Any]:
-    passes = [each.name for each in context.registry.passes if each.default]
+    passes = [each.name for each in context.registry.passes]
     return {"ops": context.ops, "passes": passes}
 
 
 def _needed_plugins(graph: Graph, context: Context) -> dict[str, dict[str, list[str]]]:
-    """Whatever is not built in, and defines one of the graph's ops or a pass that may edit it."""
-    registry, skipped = context.registry, context.options.skip_passes
+    """Whatever is not built in, and defines one of the graph's ops or a pass that matters to it."""
+    registry = context.registry
     ops = {node.op.name for node in graph.all_nodes()}
-    editing = [each for each in registry.passes if each.default and each.stage != "analyse"]
-    used = {"ops": sorted(ops), "passes": [p.name for p in editing if p.name not in skipped]}
+    named = named_passes(context.options.passes, registry)
+    passes = [
+        p.name for p in chosen_passes(STAGES, context) if p.stage != "analyse" or p.name in named
+    ]
+    used = {"ops": sorted(ops), "passes": passes}
     needs: dict[str, dict[str, list[str]]] = {}
     for kind, names in used.items():
         for name in names:

@@ -10,20 +10,28 @@ from mlc_ir import Graph, MlcError, verify
 
 from ..errors import CheckFailed, blaming
 from ..extend.context import Context
+from ..extend.pass_options import named_passes
 from ..extend.passes import Pass
 from ..storage.fingerprints import built_in
 from .feeds import arguments
 
 
-def default_passes(stages: Sequence[str], context: Context) -> list[Pass]:
-    return [each for each in context.registry.passes if each.default and each.stage in stages]
+def chosen_passes(stages: Sequence[str], context: Context) -> list[Pass]:
+    """The passes of these stages that run under the context's options, configured and in order."""
+    registry, options = context.registry, context.options
+    named = named_passes(options.passes, registry)
+    return [
+        named.get(each.name, each)
+        for each in registry.passes
+        if each.stage in stages and each.name not in options.skip_passes
+        if each.default or each.name in named
+    ]
 
 
 def run_passes(graph: Graph, passes: Sequence[Pass], context: Context) -> None:
     pipeline = Pipeline(graph, context)
     for each in passes:
-        if each.name not in context.options.skip_passes:
-            pipeline.run(each)
+        pipeline.run(each)
 
 
 class Pipeline:

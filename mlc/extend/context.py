@@ -30,6 +30,7 @@ class Options:
     threads: int = 1
     signature: str | None = None  # of a SavedModel
     exact: bool = False  # change rounding by no more than reordering a sum does
+    passes: tuple[str, ...] = ()  # turned on or configured, as "name{option=1}"
     skip_passes: tuple[str, ...] = ()
     # Check structure and values after each pass, on made-up inputs or on these.
     verify: bool | Mapping[str, Any] = False

@@ -7,6 +7,7 @@ import functools
 import inspect
 import re
 import typing
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,11 @@ def parse_passes(text: str, registry: Registry) -> list[Pass]:
     if ENTRY.sub("", text).strip():
         raise MlcError(f"{text!r} is not a list of passes like 'a,b{{option=1}}'")
     return [_configured(registry.find_pass(name), given) for name, given in ENTRY.findall(text)]
+
+
+def named_passes(texts: Iterable[str], registry: Registry) -> dict[str, Pass]:
+    """Those of `passes=[...]`, by name. Of two mentions, the later one counts."""
+    return {each.name: each for text in texts for each in parse_passes(text, registry)}
 
 
 def _configured(each: Pass, text: str) -> Pass:

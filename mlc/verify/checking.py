@@ -12,7 +12,7 @@ import numpy as np
 from mlc_ir import Graph, MlcError, Node, Type, interpret
 
 from ..compiler.feeds import arguments, check_shapes
-from ..compiler.pipeline import check_structure
+from ..compiler.pipeline import check_structure, chosen_passes
 from ..errors import CheckFailed
 from ..extend.context import Context, Remark
 from ..extend.passes import LOWERING
@@ -112,7 +112,7 @@ def check_compiled(graph: Graph, run: Run, feed: Mapping[str, Any], context: Con
     context.progress("comparing with the interpreter")
     expected, outputs = interpreted(graph, feed), run(feed)
     error, finding = _worst(expected, outputs, rounding_tolerance(graph))
-    lowering = [p for p in context.registry.passes if p.default and p.stage in LOWERING]
+    lowering = chosen_passes(LOWERING, context)
     if finding and error >= sum(each.max_error for each in lowering):
         raise CheckFailed(
             f"backend {name} of plugin {context.registry.owner('mlc_backends', name)} disagrees "

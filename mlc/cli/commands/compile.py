@@ -9,8 +9,10 @@ import click
 
 from mlc_ir import Graph, Type
 
+from ...compiler.pipeline import chosen_passes
 from ...compiler.plan import Plan
 from ...extend.context import Context, Remark
+from ...extend.passes import STAGES
 from ...model import Model
 from ...storage.fingerprints import built_in
 from ...verify.checking import caveats, check_compiled
@@ -79,9 +81,8 @@ def _rewrites(context: Context, remarks: list[Remark]) -> dict[str, str]:
     never = "never applied: `mlc opt --explain NODE` says why"
     return {
         each.name: f"applied {counts[each.name]}x" if counts[each.name] else never
-        for each in context.registry.passes
-        if each.rules and each.default and each.name not in context.options.skip_passes
-        if context.registry.owner("mlc_passes", each.name) not in built_in()
+        for each in chosen_passes(STAGES, context)
+        if each.rules and context.registry.owner("mlc_passes", each.name) not in built_in()
     }
 
 

@@ -11,11 +11,11 @@ import click
 from mlc_ir import Graph, MlcError, Node, Type, refold, specialize
 
 from ...compiler.feeds import bound_inputs
-from ...compiler.pipeline import Pipeline, check_given_inputs, default_passes
+from ...compiler.pipeline import Pipeline, check_given_inputs, chosen_passes
 from ...errors import blaming, unknown
 from ...extend.context import Context
 from ...extend.formats import ShapesNeeded
-from ...extend.pass_options import parse_passes
+from ...extend.pass_options import named_passes, parse_passes
 from ...extend.passes import LOWERING, PORTABLE, STAGES, Pass
 from ...verify.checking import caveats
 from ..job import Job
@@ -80,10 +80,11 @@ def opt(
 def _select(job: Job, chosen: str | None, lower: bool) -> list[Pass]:
     context = job.context
     if chosen is None:
-        passes = default_passes(STAGES if lower else PORTABLE, context)
-    else:
-        passes = parse_passes(chosen, context.registry)
-        passes += default_passes(LOWERING, context) if lower else []
+        return chosen_passes(STAGES if lower else PORTABLE, context)
+    named = named_passes(context.options.passes, context.registry)
+    passes = [named.pop(each.name, each) for each in parse_passes(chosen, context.registry)]
+    passes += [each for each in named.values() if not (lower and each.stage in LOWERING)]
+    passes += chosen_passes(LOWERING, context) if lower else []
     return [each for each in passes if each.name not in context.options.skip_passes]
 
 

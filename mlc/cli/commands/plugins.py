@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ...extend.pass_options import options_of
+from ...extend.pass_options import named_passes, options_of
 from ...extend.passes import Pass
 from ...extend.registry import Registry
 
@@ -29,14 +29,19 @@ def plugins(options: dict[str, Any]) -> None:
                 listed = ", ".join(names) if len(names) <= MAX_LISTED else len(names)
                 print(f"    {kind:10} {listed}")
     print("\nPasses, in order:")
+    named = named_passes(options["passes"], registry)
     width = max(map(len, offers["passes"]), default=0)
     for each in registry.passes:
         line = f"  {each.stage:9} {each.name:{width}}  {registry.owner('mlc_passes', each.name)}"
         known = ", ".join(options_of(each))
-        print(line + _state(each, options["skip_passes"]) + (known and f"; options: {known}"))
+        print(
+            line + _state(each, named, options["skip_passes"]) + (known and f"; options: {known}")
+        )
 
 
-def _state(each: Pass, skipped: list[str]) -> str:
+def _state(each: Pass, named: dict[str, Pass], skipped: list[str]) -> str:
     if each.name in skipped:
         return " (skipped)"
+    if each.name in named:
+        return " (named)"
     return "" if each.default else " (only when named)"
