@@ -24,7 +24,7 @@ def read_if(scope: Scope, node: Source) -> list[Value]:
 def read_loop(scope: Scope, node: Source) -> list[Value]:
     states = node.inputs[2:]
     types = [Type(np.int64, ()), Type(bool, ()), *[shapeless(value.type) for value in states]]
-    body = scope.subgraph(node.attrs["body"], types)
+    body = scope.subgraph(node.attrs["body"], types, counters=2)
     inputs = [node.input(0), node.input(1), *states, *body.captures]
     return scope.op.emit("loop", inputs, {"body": body.graph, "states": len(states)})
 

@@ -121,6 +121,10 @@ def softmax(op: Builder, node: Source) -> Value | None:
 
 
 def layer_norm(op: Builder, node: Source) -> Any:
+    """Before opset 17, the scale could have another dtype than the input, and gave the result's."""
+    (x, scale, *_), dtype = node.inputs, node.inputs[1].type.dtype
+    if not x.type.admits(Type(dtype)) and not any(node.outputs[1:]):
+        node.inputs[0] = op.cast(x, to=scale.dtype)
     return NotImplemented if any(node.outputs[1:]) else None
 
 
@@ -152,12 +156,19 @@ def optional(op: Builder, node: Source) -> None:
         node.attrs = {"dtype": type.dtype, "sequence": bool(type.container)}
 
 
-def resize(op: Builder, node: Source) -> None:
-    if node.opset < 11:
-        scales = node.inputs[1].const
-        rounding = "ceil" if scales is not None and (scales <= 1).all() else "floor"
-        node.attrs |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
-        node.inputs.insert(1, None)
+def resize(op: Builder, node: Source) -> Value | None:
+    """Before opset 11, nearest rounds down on an axis that grows, and up on one that shrinks."""
+    if node.opset >= 11:
+        return None
+    (x, scales), mode = node.inputs, node.attrs["mode"].replace("bilinear", "linear")
+    old = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+    is_known = scales.const is not None
+    if mode != "nearest" or node.kind == "Upsample" or (is_known and (scales.array >= 1).all()):
+        return op.resize(x, None, scales, nearest_mode="floor", **old)
+    if is_known and (scales.array <= 1).all():
+        return op.resize(x, None, scales, nearest_mode="ceil", **old)
+    x = op.resize(x, None, op.minimum(scales, 1), nearest_mode="ceil", **old)
+    return op.resize(x, None, op.maximum(scales, 1), nearest_mode="floor", **old)
 
 
 def grid_sample(op: Builder, node: Source) -> None:

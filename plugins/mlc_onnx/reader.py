@@ -1,8 +1,8 @@
-"""Turns an ONNX model into a graph, node by node, in the file's order."""
+"""Turns an ONNX model into a graph, node by node."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,15 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, NodeProto, defs
 
 from mlc import Context
-from mlc_ir import Builder, Graph, MlcError, Op, Type, Value
+from mlc_ir import Graph, MlcError, Op, Type, Value
 
-from . import control
-from .contrib import quantised_definition
+from . import contrib, control, legacy
 from .functions import definition, domain_of, local_functions, with_arguments
 from .scope import FAULTS, Scope, Shared
-from .source import Source, decode, decode_foreign, find_schema, move_to_inputs, with_defaults
-from .table import BY_KIND, Form
+from .source import Source, decode, decode_foreign, find_schema, with_defaults
+from .table import BY_KIND
 from .tensors import TensorReader, read_dtype, read_type
 
-OLDEST_OPSET = 7  # older models go through onnx's converter
 DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "precision"}
 
 
@@ -45,28 +43,18 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(item): item.version for item in imports}
 
 
-def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    from onnx import inliner, version_converter
-
-    try:
-        model = inliner.inline_local_functions(model) if model.functions else model
-        return version_converter.convert_version(model, OLDEST_OPSET)
-    except Exception as error:  # its C++ raises many kinds
-        raise MlcError(f"onnx cannot convert it to opset {OLDEST_OPSET}: {error}") from error
-
-
 def _read(model: onnx.ModelProto, tensors: TensorReader, ops: Mapping[str, Op]) -> Graph:
     if not model.graph.output or (not model.opset_import and model.ir_version >= 3):
         raise MlcError("it has no outputs or no opset: the file may be truncated")
-    opset = _opsets(model.opset_import).get("", OLDEST_OPSET) if model.opset_import else 1
+    opset = _opsets(model.opset_import).get("", 1)
     if opset > defs.onnx_opset_version():
         raise MlcError(f"it uses opset {opset}; upgrade onnx and mlc, or export an older one")
     # Before IR version 4, every initializer had to be listed as an input.
     has_defaults = model.ir_version >= 4
-    functions = local_functions(model)
-    model = _upgraded(model) if opset < OLDEST_OPSET else model
-    custom = {op.onnx: op for op in ops.values() if op.onnx}
-    shared = Shared(tensors, functions, custom, _read_node)
+    # Another plugin's op for an operator comes last, and so takes the place of ours.
+    ranked = sorted(ops.values(), key=lambda op: not contrib.is_ours(op))
+    custom = {op.onnx: op for op in ranked if op.onnx}
+    shared = Shared(tensors, local_functions(model), custom, _read_node)
     graph = Graph(str(model.graph.name), ops)
     scope = Scope(graph, shared, _opsets(model.opset_import))
     scope.declare(model.graph)
@@ -100,31 +88,49 @@ def _read_node(scope: Scope, node: NodeProto, name: str) -> Sequence[Value]:
     domain, kind = domain_of(node), node.op_type
     inputs = [scope.find(item) if item else None for item in node.input]
     node = with_arguments(node, scope.arguments)
-    opset = scope.opsets.get(domain, 1)
-    schema = find_schema(kind, opset, domain)
-    form = BY_KIND.get(kind) if schema and not domain else None
     custom = scope.shared.custom.get(f"{domain}.{kind}" if domain else kind)
     if custom := custom or scope.shared.custom.get(f"{domain or 'ai.onnx'}.{kind}"):
-        attrs = {attr.name: decode(attr, scope.shared.tensors) for attr in node.attribute}
-        return scope.op.emit(custom, inputs, attrs)
+        return scope.op.emit(custom, inputs, _attrs(scope, node))
     if function := scope.shared.functions.get((domain, kind, node.overload)):
         given = {attr.name: attr for attr in (*function.attribute_proto, *node.attribute)}
         return _call(scope, function, inputs, given, prefix=f"{name}/")
-    if function := quantised_definition(node):
-        return _defined_call(scope, function, inputs, {}, name, node.output)
-    if schema is None:
+    opset = scope.opsets.get(domain, 1)
+    if not find_schema(kind, opset, domain) and (domain, kind) in contrib.ADOPTED:
+        domain, opset = "", contrib.ADOPTED[domain, kind]
+    if schema := find_schema(kind, opset, domain):
+        return _read_standard(scope, node, name, inputs, schema, opset)
+    spelling = contrib.SPELLINGS.get((domain, kind))
+    # A dtype is unknown only behind an opaque node, and then the model cannot run anyway.
+    if not spelling or any(value.type.dtype is None for value in inputs if value):
         return _opaque(scope, node, inputs)
-    given = with_defaults(node, schema)
-    if form:
+    attrs = _attrs(scope, node)
+    return _as_one_node(
+        scope, node, name, inputs, lambda inner, xs: contrib.spell(spelling, inner.op, xs, attrs)
+    )
+
+
+def _attrs(scope: Scope, node: NodeProto) -> dict[str, Any]:
+    return {attr.name: decode(attr, scope.shared.tensors) for attr in node.attribute}
+
+
+def _read_standard(
+    scope: Scope, node: NodeProto, name: str, inputs: list[Any], schema: defs.OpSchema, opset: int
+) -> Sequence[Value]:
+    kind, given = node.op_type, with_defaults(node, schema)
+    if not schema.domain and (form := BY_KIND.get(kind)):
         attrs = {key: decode(attr, scope.shared.tensors) for key, attr in given.items()}
-        attrs |= {key: read_dtype(attrs[key]) for key in DTYPE_ATTRS & attrs.keys()}
         source = Source(kind, form.op, opset, list(inputs), attrs, list(node.output))
+        if opset < legacy.OPSET:
+            legacy.upgrade(scope.op, source)
+        attrs |= {key: read_dtype(attrs[key]) for key in DTYPE_ATTRS & attrs.keys()}
         if kind in control.READERS:
             return control.READERS[kind](scope, source)
-        if (results := _emit(scope.op, form, source)) is not NotImplemented:
+        if (results := form.emit(scope.op, source)) is not NotImplemented:
             return [results] if isinstance(results, Value) else results
     if function := definition(node, schema, opset, inputs):
-        return _defined_call(scope, function, inputs, given, name, node.output)
+        return _as_one_node(
+            scope, node, name, inputs, lambda inner, xs: _call(inner, function, xs, given)
+        )
     return _opaque(scope, node, inputs)
 
 
@@ -146,18 +152,20 @@ def _call(
     return results
 
 
-def _defined_call(
+def _as_one_node(
     scope: Scope,
-    function: onnx.FunctionProto,
-    inputs: Sequence[Value | None],
-    arguments: Mapping[str, AttributeProto],
+    node: NodeProto,
     name: str,
-    outputs: Sequence[str],
+    inputs: Sequence[Value | None],
+    build: Callable[[Scope, list[Any]], list[Any]],
 ) -> list[Any]:
-    """One node, which holds the body that ONNX gives a standard operator."""
-    inner = scope.nested(graph=Graph(function.name, scope.graph.ops), owner=name)
-    results = _call(inner, function, [v and inner.capture(v) for v in inputs], arguments)
+    """A `call`, which holds the body that defines an operator."""
+    inner = scope.nested(graph=Graph(node.op_type, scope.graph.ops), owner=name)
+    inner.op.name, inner.op.sources = name, (name,)
+    results = build(inner, [value and inner.capture(value) for value in inputs])
+    outputs = node.output[: len(results)]
     inner.graph.set_outputs([v for v, wanted in zip(results, outputs, strict=False) if wanted])
+    inner.graph.prune()
     called = iter(scope.op.emit("call", list(inner.captures), {"body": inner.graph}))
     return [next(called) if wanted else None for wanted in outputs]
 
@@ -167,18 +175,3 @@ def _opaque(scope: Scope, node: NodeProto, inputs: list[Any]) -> list[Value]:
     attrs = {"kind": str(node.op_type), "domain": domain_of(node), "fields": fields}
     types = [scope.declared_type(output) for output in node.output]
     return scope.op.emit("opaque", inputs, attrs, types)
-
-
-def _emit(op: Builder, form: Form, node: Source) -> Any:
-    move_to_inputs(node, op.const)
-    if form.read and (results := form.read(op, node)) is not None:
-        return results
-    target, attrs = op.lookup(node.op), {}
-    for key, value in node.attrs.items():
-        if name := form.renamed.get(key, key):
-            attrs[name] = bool(value) if isinstance(target.attrs.get(name), bool) else value
-    if form.settles and target.decompose:
-        attrs = target.bind(len(node.inputs), attrs)
-        if results := op.expand(target, node.inputs, attrs):
-            return op.identity(*results) if results[0] is node.inputs[0] else results
-    return op.emit(target, node.inputs, attrs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from onnx import AttributeProto, NodeProto
 from mlc_ir import Graph, MlcError, Op, Type, Value
 
 from .functions import Key, check_depth
+from .order import in_order
 from .tensors import TensorReader, read_type
 
 # What code raises on a model that makes no sense.
@@ -84,7 +85,7 @@ class Scope:
         if name in self.values:
             return self.values[name]
         if self.outer is None:
-            raise MlcError(f"the tensor {name!r} is read before it is defined")
+            raise MlcError(f"the tensor {name!r} is read, but never defined")
         return (outer := self.outer.find(name)) and self.capture(outer)
 
     def capture(self, outer: Value) -> Value:
@@ -95,29 +96,35 @@ class Scope:
             self.captures[outer] = self.graph.add_input(outer.name, type)
         return self.captures[outer]
 
-    def subgraph(self, proto: onnx.GraphProto, types: Sequence[Type]) -> Scope:
+    def subgraph(self, proto: onnx.GraphProto, types: Sequence[Type], counters: int = 0) -> Scope:
         """Read a branch or a body. One that does not fit the shapes around it may never run."""
         try:
-            return self._subgraph(proto, types, self.vague)
+            return self._subgraph(proto, types, counters, self.vague)
         except BadNode:
             if self.vague:
                 raise
-            return self._subgraph(proto, [shapeless(type) for type in types], vague=True)
+            return self._subgraph(proto, [shapeless(type) for type in types], counters, vague=True)
 
-    def _subgraph(self, proto: onnx.GraphProto, types: Sequence[Type], vague: bool) -> Scope:
+    def _subgraph(
+        self, proto: onnx.GraphProto, types: Sequence[Type], counters: int, vague: bool
+    ) -> Scope:
         scope = self.nested(graph=Graph(str(proto.name), self.graph.ops), outer=self, vague=vague)
         scope.declare(proto)
         inputs = [info for info in proto.input if info.name not in scope.values]
         if len(inputs) != len(types):
             raise MlcError(f"its subgraph takes {len(inputs)} inputs, not {len(types)}")
-        for info, type in zip(inputs, types, strict=True):
-            scope.define(info.name, scope.graph.add_input("", type))
+        for index, (info, type) in enumerate(zip(inputs, types, strict=True)):
+            value = scope.graph.add_input("", type)
+            # As in ONNX Runtime, a body that declares its counter or condition as [1] gets that.
+            if index < counters and info.type.tensor_type.shape.dim:
+                value = scope.op.reshape(value, shape=(1,))
+            scope.define(info.name, value)
         scope.read_nodes(proto.node)
         scope.graph.set_outputs([scope.find(info.name) for info in proto.output])
         return scope
 
-    def read_nodes(self, nodes: Iterable[NodeProto]) -> None:
-        for node in nodes:
+    def read_nodes(self, nodes: Sequence[NodeProto]) -> None:
+        for node in in_order(nodes):
             name = self.owner or self._name(node)
             self.op.name, self.op.sources, self.graph.cursor = name, (name,), self.op
             try:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mlc_ir import Builder
+from mlc_ir import Builder, Value
 
 from . import read_as, write_as
-from .source import Source
+from .source import Source, move_to_inputs
 
 Adapter = Callable[[Builder, Source], Any]
 
@@ -30,6 +30,21 @@ class Form:
     renamed: Mapping[str, str] = field(default_factory=dict)  # ONNX's attribute -> ours, or ""
     # Where its operands allow, import puts the op's decomposition in its place: a core op.
     settles: bool = False
+
+    def emit(self, op: Builder, node: Source) -> Any:
+        """The node's results, or NotImplemented if it takes ONNX's own definition."""
+        move_to_inputs(node, op.const)
+        if self.read and (results := self.read(op, node)) is not None:
+            return results
+        target, attrs = op.lookup(node.op), {}
+        for key, value in node.attrs.items():
+            if name := self.renamed.get(key, key):
+                attrs[name] = bool(value) if isinstance(target.attrs.get(name), bool) else value
+        if self.settles and target.decompose:
+            attrs = target.bind(len(node.inputs), attrs)
+            if results := op.expand(target, node.inputs, attrs):
+                return op.identity(*results) if results[0] is node.inputs[0] else results
+        return op.emit(target, node.inputs, attrs)
 
 
 def _forms(names: str, *adapters: Any, **fields: Any) -> list[Form]:
@@ -109,6 +124,8 @@ FORMS = [
     *_forms("Softmax LogSoftmax Hardmax", read_as.softmax),
     *_forms("GlobalLpPool LpNormalization InstanceNormalization=instance_norm LRN=lrn"),
     Form("LayerNormalization", "layer_norm", read_as.layer_norm, write_as.layer_norm, STASH),
+    Form("RMSNormalization", "rms_norm", None, write_as.decomposed, STASH),
+    Form("RotaryEmbedding", "rotary_embedding", write=write_as.rotary_embedding),
     Form("GroupNormalization", "group_norm", None, write_as.group_norm, STASH),
     Form("BatchNormalization", "batch_norm", read_as.batch_norm),
     Form("BatchNormalization", "batch_norm_training"),
@@ -119,7 +136,7 @@ FORMS = [
     Form("RoiAlign", "roi_align", read_as.roi_align),
     *_forms("NonMaxSuppression DFT=dft STFT=stft MelWeightMatrix"),
     # Quantisation
-    *_forms("QuantizeLinear DequantizeLinear"),
+    *_forms("QuantizeLinear DequantizeLinear DynamicQuantizeLinear"),
     *_forms("MatMulInteger=matmul_integer QLinearMatMul=qlinear_matmul"),
     # Randomness
     *_forms("RandomUniformLike RandomNormalLike Multinomial"),
@@ -142,3 +159,9 @@ FORMS = [
 ]
 BY_KIND = {form.kind: form for form in reversed(FORMS) if form.kind}
 BY_OP = {form.op: form for form in reversed(FORMS)}
+
+
+def standard(op: Builder, kind: str, *inputs: Value | None, opset: int = 21, **attrs: Any) -> Value:
+    """The first result of a standard operator, given as a file would give it."""
+    results = BY_KIND[kind].emit(op, Source(kind, BY_KIND[kind].op, opset, [*inputs], attrs, ["y"]))
+    return results if isinstance(results, Value) else results[0]

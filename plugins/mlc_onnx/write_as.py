@@ -181,6 +181,11 @@ def group_norm(op: Builder, node: Source) -> Value | None:
     return None
 
 
+def rotary_embedding(op: Builder, node: Source) -> Any:
+    """It came with opset 23, so it stays whole only to keep sizes free."""
+    return NotImplemented if all(v.type.is_static for v in node.inputs if v) else None
+
+
 def scatter(op: Builder, node: Source) -> None:
     node.opset = 29 if node.attrs["reduction"] == "mean" else node.opset
 

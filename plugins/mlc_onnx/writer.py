@@ -15,6 +15,7 @@ from onnx import defs, helper, numpy_helper, shape_inference
 from mlc import ShapesNeeded
 from mlc_ir import Array, Graph, MlcError, Node, NotStatic, Type, Value
 
+from .contrib import is_ours
 from .source import Source, declared_attrs, encode, find_schema, move_to_inputs
 from .table import BY_OP
 from .tensors import write_external, write_type
@@ -127,6 +128,8 @@ class _Writer:
             inputs, attrs = self._control(node) if node.subgraphs else (form.inputs, form.attrs)
             self.opsets[""] = max(self.opsets[""], form.opset)
         reads, writes = ([self._name(v) for v in values] for values in (inputs, node.outputs))
+        while is_ours(node.op) and writes[1:] and not node.outputs[len(writes) - 1].uses:
+            writes.pop()
         proto = helper.make_node(
             kind, reads, writes, _unique(node.label, self.labels), None, domain
         )
@@ -138,6 +141,8 @@ class _Writer:
         """A node that is none of ONNX's own, but came from an ONNX file."""
         domain, _, kind = node.op.onnx.rpartition(".")
         attrs = node.attrs
+        if is_ours(node.op):  # an older ONNX Runtime knows fewer attributes
+            attrs = {key: attr for key, attr in attrs.items() if attr != node.op.attrs[key]}
         if node.op.name == "opaque":
             domain, kind, attrs = attrs["domain"], attrs["kind"], attrs["fields"] or {}
         if not kind or domain not in self.source_opsets:
@@ -203,6 +208,8 @@ def _adapt_all(graph: Graph) -> dict[Node, Source]:
 def _adapt(graph: Graph, node: Node) -> Source | None:
     op, form = graph.builder(before=node), BY_OP.get(node.op.name)
     op.name = node.name
+    if is_ours(node.op) and not all(v.type.is_static for v in (*node.operands, *node.outputs)):
+        return None  # as ONNX Runtime's own operator, it keeps its free sizes
     results: Any = NotImplemented
     if form:
         source = Source(form.kind, form.op, OLDEST_OPSET, list(node.inputs), dict(node.attrs), [])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,12 +87,21 @@ def _stacked(types: list[Type], length: Dim) -> list[Type]:
     return [Type(t.dtype, None if t.shape is None else (length, *t.shape)) for t in types]
 
 
-def stack_steps(steps: list[list[Any]], body: Subgraph, skip: int) -> list[Array]:
+def stack_steps(steps: list[list[Any]], infer: Callable[[], list[Type]]) -> list[Array]:
+    """Where no step ran, the sizes are those that `infer` gives, and 0 where it cannot tell."""
     if steps:
         return [np.stack(column) for column in zip(*steps, strict=True)]
-    types = [value.type for value in body.graph.outputs.values()][skip:]
-    shapes = [[d if isinstance(d, int) else 0 for d in t.shape or ()] for t in types]
-    return [np.empty((0, *shape), t.dtype) for t, shape in zip(types, shapes, strict=True)]
+    shapes = [([d if isinstance(d, int) else 0 for d in t.shape or [0]], t.dtype) for t in infer()]
+    return [np.empty((0, *shape[1:]), dtype) for shape, dtype in shapes]
+
+
+def _held(body: Subgraph, inputs: Sequence[Any]) -> list[Value]:
+    """Run-time data, as a type rule takes it."""
+    scratch = Graph(ops=body.graph.ops)
+    return [
+        scratch.constant(x) if isinstance(x, np.ndarray) else scratch.add_input("", Type.of(x))
+        for x in inputs
+    ]
 
 
 def _loop_types(count: Value, go: Value, *inputs: Value, body: Graph, states: int) -> list[Type]:
@@ -120,7 +129,13 @@ def loop(
         going = (go is None and count is not None) or bool(again.item())
         carried = results[:states]
         steps.append(results[states:])
-    return (*carried, *stack_steps(steps, body, 1 + states))
+
+    def infer() -> list[Type]:
+        return _loop_types(*_held(body, [count, go, *inputs]), body=body.graph, states=states)[
+            states:
+        ]
+
+    return (*carried, *stack_steps(steps, infer))
 
 
 def _scan_types(*inputs: Value, body: Graph, states: int, sequences: int) -> list[Type]:
@@ -145,4 +160,9 @@ def scan(*inputs: Array, body: Subgraph, states: int, sequences: int) -> tuple[A
         results = body(*carried, *map(np.asarray, rows), *inputs[states + sequences :])
         carried = results[:states]
         steps.append(results[states:])
-    return (*carried, *stack_steps(steps, body, states))
+
+    def infer() -> list[Type]:
+        attrs = {"states": states, "sequences": sequences}
+        return _scan_types(*_held(body, inputs), body=body.graph, **attrs)[states:]
+
+    return (*carried, *stack_steps(steps, infer))

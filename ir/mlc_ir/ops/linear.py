@@ -77,7 +77,8 @@ def reduce_sum(x: Array, *, axes: Ints | None = None, keepdims: bool = True) -> 
 
 @reduction
 def reduce_prod(x: Array, *, axes: Ints | None = None, keepdims: bool = True) -> Array:
-    return np.prod(x, axes, x.dtype, keepdims=bool(keepdims))
+    wide = np.float32 if x.dtype.kind in "fV" and x.itemsize < 4 else x.dtype
+    return np.asarray(np.prod(x, axes, wide, keepdims=bool(keepdims))).astype(x.dtype)
 
 
 def extreme(dtype: np.dtype[Any], sign: int) -> Any:

@@ -63,6 +63,18 @@ def quantize_linear(
     return _quantised(op, as_float(op, as_dtype(op, x, precision) / scale), zero, to, saturate)
 
 
+@composite(
+    infer=lambda x: [Type(np.uint8, x.type.shape), Type(x.type.dtype, ()), Type(np.uint8, ())]
+)
+def dynamic_quantize_linear(op: Builder, x: Value) -> list[Value]:
+    """The bytes, scale and zero point for the range of `x` and 0. Zeros alone get a scale of 1."""
+    low = op.minimum(op.reduce_min(x, keepdims=False), 0)
+    high = op.maximum(op.reduce_max(x, keepdims=False), 0)
+    scale = op.where(op.equal(high, low), 1, (high - low) / 255)
+    zero = _quantised(op, -low / scale, None, np.dtype(np.uint8))
+    return [op.quantize_linear(x, scale, zero), scale, zero]
+
+
 def _dequantised_type(x: Value, scale: Value, *_: Any, output_dtype: Any, **__: Any) -> Type:
     return Type(output_dtype or scale.type.dtype, x.type.shape)
 

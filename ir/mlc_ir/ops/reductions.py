@@ -96,7 +96,9 @@ def running(combine: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bo
     rows = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
     if exclusive:
         rows = np.concatenate([np.full_like(rows[:1], combine.identity), rows[:-1]])
-    return np.moveaxis(combine.accumulate(rows, dtype=x.dtype)[:: -1 if reverse else 1], 0, axis)
+    wide = np.float32 if x.dtype.kind in "fV" and x.itemsize < 4 else x.dtype
+    totals = combine.accumulate(rows, dtype=wide).astype(x.dtype, copy=False)
+    return np.moveaxis(totals[:: -1 if reverse else 1], 0, axis)
 
 
 @primitive(infer=same_type)

@@ -84,6 +84,11 @@ def _table(at: Array, old: int, mode: str, stretch: float, a: float, exclude: bo
     return [np.clip(indices, 0, old - 1).astype(np.int64), weights / np.where(total, total, 1)]
 
 
+def _saturated(op: Builder, x: Value, dtype: np.dtype[Any]) -> Value:
+    """A cubic overshoots at edges, and a cast would wrap around."""
+    return op.clip(op.round(x), float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+
+
 @composite(fallback=same_rank)
 def resize(
     op: Builder,
@@ -109,7 +114,10 @@ def resize(
     if not np.isfinite(boxes).all():
         raise MlcError("its region is not finite")
     y, masks = x if mode == "nearest" else as_float(op, x), []
-    for axis, (new, scale), box in zip(where, targets, boxes, strict=True):
+    axes_in_turn = list(zip(where, targets, boxes, strict=True))
+    # As in Pillow, an antialiased image of integers is rounded after each axis, the last first.
+    is_integer = x.dtype.kind in "iu" and mode != "nearest"
+    for axis, (new, scale), box in axes_in_turn[:: -1 if is_integer and antialias else 1]:
         old = x.shape[axis]
         if (new, scale, box) == (old, 1, [0, 1]):
             continue
@@ -125,8 +133,11 @@ def resize(
             stretch = max(1 / scale, 1) if antialias and new else 1
             indices, weights = _table(at, old, mode, stretch, cubic_coeff_a, exclude_outside)
             y = op.resample(y, indices, weights.astype(y.dtype), axis=axis)
+            y = _saturated(op, y, x.dtype) if is_integer and antialias else y
         if crops:
             masks.append(along(op, op.const((at < 0) | (at > old - 1)), axis, x.rank))
     for outside in masks:
         y = op.where(outside, op.const(extrapolation_value, y.dtype), y)
-    return as_dtype(op, y, x.dtype)
+    return as_dtype(
+        op, _saturated(op, y, x.dtype) if is_integer and mode == "cubic" else y, x.dtype
+    )

@@ -60,3 +60,10 @@ def require(value: Value, *dims: Any) -> None:
     """Check an operand's shape, in which None stands for any size."""
     if not value.type.admits(Type(None, dims)):
         raise MlcError(f"it needs an operand like {Type(value.type.dtype, dims)}, not {value.type}")
+
+
+def refuse(**settings: Any) -> None:
+    """Name the first of these inputs or attributes that is set."""
+    for name, setting in settings.items():
+        if setting:
+            raise MlcError(f"mlc does not support its {name}")

@@ -61,6 +61,8 @@ def stft(
     *,
     onesided: bool = True,
 ) -> Value:
+    """A real signal may lack its last axis, as PyTorch exports it."""
+    x = op.unsqueeze(x, axes=(2,)) if x.rank == 2 else x
     size = length.array.item() if length else window.size if window else x.shape[1]
     starts = op.arange(0, x.shape[1] - size + 1, step.array.item())
     frames = op.gather(x, along(op, starts, 0, 2) + op.arange(0, size, 1), axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlc_ir import Array, Builder, Type, Value, composite, primitive
 
-from .common import Ints, along, as_dtype, as_float, ints, require, same_rank, wide_float
+from .common import Ints, along, as_dtype, ints, require, same_rank
 
 
 @composite(fallback=same_rank)
@@ -39,7 +39,7 @@ def deform_conv(
     base = (np.indices(kernel).reshape(rank, -1) * column(dilations)).T[..., None] + starts
     at = op.reshape(offset, shape=(batch * offset_group, taps, rank, count))
     images = op.reshape(x, shape=(batch * offset_group, channels // offset_group, *sizes))
-    at = op.transpose(as_float(op, at) + base.astype(wide_float(x.dtype)), perm=(0, 1, 3, 2))
+    at = op.transpose(as_dtype(op, at, np.float64) + base.astype(float), perm=(0, 1, 3, 2))
     grid = op.slice((at * 2 + 1) / np.array(sizes, at.dtype) - 1, axis=-1, step=-1)
     grid = op.reshape(grid, shape=(None, taps * count, *[1] * (rank - 1), rank))
     seen = op.reshape(op.grid_sample(images, grid), shape=(None, None, taps, count))

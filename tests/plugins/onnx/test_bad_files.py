@@ -100,7 +100,8 @@ def test_the_suffix_does_not_matter(tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = Add(x, later) later = Neg(x)", "'later' is read before it is defined"),
+        ("y = Add(x, later)", "'later' is read, but never defined"),
+        ("y = Add(x, later) later = Neg(y)", "'y' depends on itself"),
         ("y = Neg(x) y = Abs(x)", "defined twice"),
         ("y = Add(x)", "cannot take 1 inputs"),
         ("y = Relu<alpha = 1.0>(x)", "no attribute 'alpha'"),

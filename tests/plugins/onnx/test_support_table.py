@@ -2,12 +2,18 @@
 
 from onnx import defs
 
-from mlc_onnx import contrib
+from mlc_onnx import contrib, mlc_ops
 from mlc_onnx.table import BY_KIND, FORMS
 from support.paths import ROOT
 
 PAGE = ROOT / "docs" / "onnx.md"
 MARK = "<!-- generated -->\n"
+
+
+def extra(domain):
+    composites = [op.onnx.rpartition(".")[::2] for op in mlc_ops() if op.onnx]
+    keys = [*contrib.SPELLINGS, *contrib.ADOPTED, *composites]
+    return ", ".join(sorted(kind for owner, kind in keys if owner == domain))
 
 
 def table():
@@ -24,7 +30,8 @@ def table():
         "| Support | Operators |",
         "|---|---|",
         f"| By ONNX's function body, as `call` | {', '.join(k for k in others if has_body[k])} |",
-        f"| From `{contrib.DOMAIN}`, as `call` | {', '.join(sorted(contrib.LAYOUTS))} |",
+        f"| From `{contrib.DOMAIN}` | {extra(contrib.DOMAIN)} |",
+        f"| ONNX Runtime's, in the default domain | {extra('')} |",
         f"| Refused | {', '.join(k for k in others if not has_body[k])} |",
         "",
         "| Operator | Ops | Operator | Ops |",
