@@ -25,10 +25,10 @@ class Float64(mlc.Backend):
         return node.op.name in KERNELS and node.output.dtype == np.float32
 
     def compile(self, graph, context):
-        return Program(graph)
+        return Float64Executable(graph)
 
 
-class Program(mlc.Executable):
+class Float64Executable(mlc.Executable):
     def __init__(self, graph):
         self.graph = graph
         self.steps = [mlc.Step.of(node, "float64") for node in graph]

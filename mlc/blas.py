@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from contextlib import AbstractContextManager
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from .system.locking import register_at_fork
 
 __all__ = ["MANY_CALLERS", "limited"]
 
@@ -26,7 +27,7 @@ class _Serial:
         self._lock, self._runs = threading.Lock(), 0
         self._saved: list[int] = []
         lock = self._lock
-        os.register_at_fork(
+        register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=self._forked
         )
 

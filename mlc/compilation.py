@@ -10,7 +10,7 @@ from mlc_ir import Graph, MlcError
 
 from .compiler.feeds import as_shapes
 from .compiler.loading import as_source, find_importer, import_graph
-from .compiler.pipeline import chosen_passes, run_passes
+from .compiler.pipeline import Pipeline, chosen_passes
 from .extend.context import Context, Options
 from .extend.pass_options import named_passes
 from .extend.registry import Registry
@@ -29,7 +29,7 @@ class Compilation(Context):
         return find_importer(as_source(source), self).name
 
     def run_stages(self, graph: Graph, stages: Sequence[str]) -> None:
-        run_passes(graph, chosen_passes(stages, self), self)
+        Pipeline(graph, self).run_all(chosen_passes(stages, self))
 
     def checker(self, graph: Graph) -> Callable[[str, float], None]:
         return Checker(graph, self).check

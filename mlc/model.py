@@ -9,21 +9,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from mlc_ir import Graph, MlcError, Type, specialize
+from mlc_ir import Graph, MlcError, Type
 
 from .compilation import make_context
-from .compiler.artifacts import save_artifact, with_stored_options
-from .compiler.feeds import batch_of_one, bound_inputs, check_feed, check_shapes, shapes_of
+from .compiler.artifacts import with_stored_options
+from .compiler.feeds import check_feed, check_shapes, shapes_of
 from .compiler.imported import ImportedModel
 from .compiler.loading import as_source
 from .compiler.plan import Plan
 from .compiler.planner import plan_for
-from .extend.context import Context, Remark, log
+from .compiler.saving import save_artifact
+from .extend.context import Context, Remark
 from .extend.formats import ShapesNeeded
 from .storage.graph_data import GraphData
 from .system.locking import compiling
@@ -126,8 +126,7 @@ class Model:
         """Write an artifact for the sizes that were compiled last. `mlc.compile` opens it."""
         with compiling():
             context = self._context.fork(input_shapes=self.input_shapes)
-            save_artifact(Path(path), self._imported().imported, context, self._export)
-            self._imported().remember(Path(path))
+            save_artifact(Path(path), self._imported(), self._latest_types(), context)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Nothing lowered travels: the other side compiles for its own CPU and cores."""
@@ -137,20 +136,8 @@ class Model:
                 source = GraphData.of(self._loaded.imported, self._context.ops)
             options = replace(options, input_shapes=self.input_shapes)
         threads = None if options.threads == usable_cores() else options.threads
-        plugins = [_portable(plugin) for plugin in self._context.registry.extra]
+        plugins = self._context.registry.picklable_extra()
         return _unpickle, (source, vars(options) | {"threads": threads, "plugins": plugins})
-
-    def _export(self, file: Path) -> None:
-        """Write the NumPy program, if it can be had. An unknown batch is taken as 1."""
-        portable, context = self._imported().portable, self._context.fork(verify=False)
-        sized = {name: batch_of_one(type) for name, type in self._latest_types().items()}
-        try:  # not through `context.save`: a full disk must fail the whole artifact
-            graph = specialize(portable, bound_inputs(portable, sized))
-            context.registry.exporter(file).save(graph, file, context)
-        except MlcError as error:
-            log.warning("the artifact has no %s: %s", file.name, error)
-            for partial in file.parent.iterdir():
-                partial.unlink()
 
     def _imported(self, shapes: Mapping[str, Any] | None = None) -> ImportedModel:
         """Imported at once, unless the importer has to wait for the shapes of the first run."""
@@ -195,13 +182,6 @@ class Model:
             if len(plans) <= MAX_PLANS and sum(plan.memory for plan in plans) <= MAX_PLAN_BYTES:
                 return
             self._plans.popitem(last=False)
-
-
-def _portable(plugin: Any) -> Any:
-    """Modules do not pickle, so one goes by its name, or else by its file."""
-    if not isinstance(plugin, ModuleType):
-        return plugin
-    return plugin.__name__ if plugin.__spec__ else Path(str(plugin.__file__)).absolute()
 
 
 def _unpickle(source: Any, options: dict[str, Any]) -> Model:

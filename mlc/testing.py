@@ -10,7 +10,7 @@ from typing import Any
 from mlc_ir import Graph, Rule, from_text, to_text
 
 from .compilation import make_context
-from .compiler.pipeline import check_given_inputs, run_passes
+from .compiler.pipeline import Pipeline, check_given_inputs
 from .extend.context import Context
 from .extend.hooks import hookimpl
 from .extend.pass_options import parse_passes
@@ -77,7 +77,9 @@ def _run(what: Any, model: Any, verify: Any, options: dict[str, Any]) -> tuple[G
     graph = context.load(_source(model, context))
     check_given_inputs(graph, context)
     passes = [what] if isinstance(what, Pass) else parse_passes(what, context.registry)
-    run_passes(graph, passes, context)
+    Pipeline(graph, context).run_all(
+        [p for p in passes if p.name not in context.options.skip_passes]
+    )
     return graph, context
 
 

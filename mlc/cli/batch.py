@@ -82,11 +82,11 @@ class Batch:
             else:
                 write_arrays(task.target, outcome, task.stamp)
                 self.done += 1
-            log.info("%s", self)
+            self._report()
 
     def _feeds(self) -> Iterator[tuple[Task, dict[str, Array]]]:
         for source, target in self.pairs.items():
-            log.info("%s", self)
+            self._report()
             try:
                 if not source.is_file():
                     raise MlcError(f"{source} is not a file")
@@ -97,6 +97,10 @@ class Batch:
                     yield Task(source, target, stamp), read_arrays(source)
             except (MlcError, OSError) as error:
                 self._fail(str(error))
+
+    def _report(self) -> None:
+        share = (self.done + self.skipped + self.failed) / len(self.pairs)
+        log.info("%s", self, extra={"share": share})
 
     def _fail(self, message: str) -> None:
         self.failed += 1

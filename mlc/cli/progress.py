@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 import sys
 import threading
 import time
@@ -12,35 +11,45 @@ from contextlib import contextmanager
 
 from ..extend.context import log
 
-ERASE_LINE = "\r\x1b[K"
-TERMINAL_PAUSE = 0.25  # seconds between redraws of the status line
+TERMINAL_PAUSE = 0.25  # seconds before a bar appears, and between its redraws
 LOG_PAUSE = 2.0  # between lines, where stderr is no terminal
 
 
 class _Status(logging.Handler):
+    """A message may come with `extra={"share": ...}`: how much of the work is done."""
+
     def __init__(self, message: str) -> None:
         super().__init__()
-        self.message, self.done = message, threading.Event()
+        self.message, self.share, self.done = message, None, threading.Event()
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING:
-            self.message = record.getMessage()
+            self.message, self.share = record.getMessage(), getattr(record, "share", self.share)
         else:
-            start = ERASE_LINE if sys.stderr.isatty() else ""
-            print(f"{start}note: {record.getMessage()}", file=sys.stderr)
+            print(f"note: {record.getMessage()}", file=sys.stderr)
 
     def show(self) -> None:
-        start, shown, on_terminal = time.monotonic(), "", sys.stderr.isatty()
-        while not self.done.wait(TERMINAL_PAUSE if on_terminal else LOG_PAUSE):
-            line = f"[{time.monotonic() - start:.0f} s] {self.message}"
-            if on_terminal:
-                width = shutil.get_terminal_size().columns - 1
-                print(ERASE_LINE + line[:width], end="", file=sys.stderr, flush=True)
-            elif shown != self.message:
-                print(line, file=sys.stderr, flush=True)
-            shown = self.message
-        if on_terminal and shown:
-            print(ERASE_LINE, end="", file=sys.stderr, flush=True)
+        start, shown = time.monotonic(), ""
+        if sys.stderr.isatty() and not self.done.wait(TERMINAL_PAUSE):
+            self._show_bar()
+        while not self.done.wait(LOG_PAUSE):
+            if shown != (shown := self.message):
+                print(f"[{time.monotonic() - start:.0f} s] {shown}", file=sys.stderr, flush=True)
+
+    def _show_bar(self) -> None:
+        from rich import console, progress  # slow to import
+
+        text = progress.TextColumn("{task.description}", markup=False)
+        columns = progress.BarColumn(20), progress.TimeElapsedColumn(), text
+        screen = console.Console(stderr=True)
+        with progress.Progress(
+            *columns, console=screen, transient=True, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(self.message, total=None)
+            while not self.done.wait(TERMINAL_PAUSE):
+                bar.update(
+                    task, description=self.message, completed=self.share, total=self.share and 1
+                )
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from ..extend.pass_options import ENTRY, named_passes
 from ..extend.passes import STAGES
 from ..storage import artifact
 from ..storage.fingerprints import built_in
-from ..storage.graph_data import GraphData
 from .feeds import as_shapes
 from .pipeline import chosen_passes
 
@@ -69,16 +68,13 @@ def load_artifact(path: Path, context: Context) -> Graph:
     return artifact.read(path, check_artifact(path, context), context.ops)
 
 
-def save_artifact(
-    path: Path, graph: Graph, context: Context, export: Callable[[Path], None]
-) -> None:
+def describe(graph: Graph, context: Context) -> dict[str, Any]:
+    """What the manifest says of a compilation."""
     options, unset = vars(context.options), vars(Options())
-    data = GraphData.of(graph, context.ops)
-    facts = {
+    return {
         "options": {key: options[key] for key in OPTIONS if options[key] != unset[key]},
         "plugins": _needed_plugins(graph, context),
     }
-    artifact.write(path, data, facts, export)
 
 
 def _offers(context: Context) -> dict[str, Any]:

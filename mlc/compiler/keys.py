@@ -10,6 +10,7 @@ from typing import Any
 from ..extend.context import Context
 from ..storage.artifact import is_artifact
 from ..storage.fingerprints import built_in, checksum_file, digest, own_code
+from ..storage.held_files import files_in
 from .artifacts import check_artifact
 from .loading import find_importer
 
@@ -24,8 +25,7 @@ def source_key(path: Path, code: str, context: Context) -> str:
         content: Any = check_artifact(path, context)["checksum"]
         options = replace(options, input_shapes={}, signature=None)
     else:
-        files = sorted(path.rglob("*")) if path.is_dir() else [path]
-        content = [(str(f.relative_to(path)), checksum_of(f)) for f in files if f.is_file()]
+        content = [(str(f.relative_to(path)), checksum_of(f)) for f in files_in(path)]
     return digest(code, importer.name, content, options)
 
 

@@ -28,16 +28,14 @@ def chosen_passes(stages: Sequence[str], context: Context) -> list[Pass]:
     ]
 
 
-def run_passes(graph: Graph, passes: Sequence[Pass], context: Context) -> None:
-    pipeline = Pipeline(graph, context)
-    for each in passes:
-        pipeline.run(each)
-
-
 class Pipeline:
     def __init__(self, graph: Graph, context: Context) -> None:
         self.graph, self.context = graph, context
         self._check = context.checker(graph) if context.options.verify else None
+
+    def run_all(self, passes: Sequence[Pass]) -> None:
+        for each in passes:
+            self.run(each)
 
     def run(self, each: Pass) -> float:
         """Run one pass, and return the seconds that it took without the checks."""

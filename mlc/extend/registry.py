@@ -112,6 +112,15 @@ class Registry:
                     found[name] = item
         return found
 
+    def picklable_extra(self) -> list[Any]:
+        """Modules do not pickle, so one goes by its name, or else by its file."""
+        return [
+            (p.__name__ if p.__spec__ else Path(str(p.__file__)).absolute())
+            if isinstance(p, ModuleType)
+            else p
+            for p in self.extra
+        ]
+
     def owner(self, hook: str, name: str) -> str:
         """The plugin that registered something."""
         getattr(self, hook.removeprefix("mlc_"))  # collects them

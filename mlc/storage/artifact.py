@@ -111,17 +111,20 @@ def read(path: Path, manifest: Mapping[str, Any], ops: Mapping[str, Op]) -> Grap
 
 
 def write(
-    path: Path, graph: GraphData, facts: Mapping[str, Any], export: Callable[[Path], None]
+    path: Path,
+    graph: GraphData,
+    facts: Mapping[str, Any],
+    export: Callable[[Path, list[int]], None],
 ) -> None:
-    """`facts` go into the manifest. `export` writes the NumPy program, and what that needs."""
+    """`facts` go into the manifest. `export(file, offsets)` writes the NumPy program."""
     try:
         target = path.resolve()
         is_empty = target.is_dir() and not any(target.iterdir())
         if target.exists() and not is_empty and not _has_manifest(target):
             raise MlcError(f"{path} exists and is not an artifact, so mlc leaves it alone")
         with atomic.new_folder(target) as folder:
-            export(folder / PROGRAM)
             offsets = _write_graph(folder, graph)
+            export(folder / PROGRAM, offsets)
             _write_manifest(folder, offsets, facts)
             _keep_strays(target, folder)
     except OSError as error:

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..system import memory
 from ..system.locking import meanwhile
 from ..system.memory import ALIGNMENT
 from .fingerprints import digest, own_code
-from .store import Entry, Store
+from .store import Store, read_entry
 
 LARGE = 1 << 16  # bytes; a smaller array is quicker made again than read from a file of its own
 
@@ -84,9 +85,9 @@ class Cache:
         if not self.store.touch(name):
             self.save(name, array)
 
-    def load(self, entry: Entry | None, context: Any = None) -> Any:
+    def load(self, entry: Path | None, context: Any = None) -> Any:
         """What `save` stored, or None if any part of it is lost."""
-        if entry is None or (parts := entry.read()) is None:
+        if entry is None or (parts := read_entry(entry)) is None:
             return None
         with contextlib.suppress(Exception):  # whatever goes wrong, it can be made again
             (places, stream), body = pickle.loads(parts[0]), parts[1]

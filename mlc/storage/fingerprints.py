@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from functools import cache
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
 
 from ..system import memory
-
-CHUNK = 1 << 18  # stays in the CPU's cache between being read and being hashed
 
 
 def checksum(data: bytes) -> str:
@@ -22,11 +21,8 @@ def checksum(data: bytes) -> str:
 
 
 def checksum_file(path: Path) -> str:
-    hasher, chunk = xxhash.xxh3_128(), memoryview(bytearray(CHUNK))
-    with path.open("rb", buffering=0) as file:
-        while size := file.readinto(chunk):
-            hasher.update(chunk[:size])
-    return hasher.hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest()
 
 
 def digest(*parts: Any) -> str:

@@ -7,7 +7,6 @@ import os
 import re
 import struct
 import time
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,8 +16,8 @@ from mlc_ir import Array, MlcError
 
 from ..system import memory
 from . import atomic
-from .fingerprints import CHUNK
 
+CHUNK = 1 << 18  # stays in the CPU's cache between being read and being hashed
 DEFAULT_MB = 8192
 HEADER = struct.Struct("<QQ")  # the sizes of head and body, which a checksum follows
 CHECKSUM_BYTES = 16
@@ -30,35 +29,21 @@ DRAFT_SECONDS = 3600  # an older draft was left by a killed process
 _room: dict[tuple[Path, int], float] = {}  # what this process may write before it looks again
 
 
-class Entry:
-    """An open entry, which can still be read after it is evicted."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self._descriptor = path, os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        weakref.finalize(self, os.close, self._descriptor)
-        self.size = os.fstat(self._descriptor).st_size
-
-    def read(self) -> tuple[bytes, Array] | None:
-        """The head and the aligned body. A damaged entry is removed."""
-        with contextlib.suppress(OSError, struct.error):
-            if parts := self._read():
-                return parts
-            self.path.unlink()
-        return None
-
-    def _read(self) -> tuple[bytes, Array] | None:
-        sizes = HEADER.unpack(os.pread(self._descriptor, HEADER.size, 0).ljust(HEADER.size))
-        if HEADER.size + sum(sizes) + CHECKSUM_BYTES != self.size:
-            return None
-        head = os.pread(self._descriptor, sizes[0], HEADER.size)
-        hasher, start = xxhash.xxh3_128(self.path.name.encode() + head), HEADER.size + sizes[0]
-        with memory.filling(sizes[1]) as body:
-            for offset in range(0, body.size, CHUNK):
-                chunk = body.data[offset : offset + CHUNK]
-                os.preadv(self._descriptor, [chunk], start + offset)
-                hasher.update(chunk)
-        expected = os.pread(self._descriptor, CHECKSUM_BYTES, start + body.size)
-        return (head, body) if hasher.digest() == expected else None
+def read_entry(path: Path) -> tuple[bytes, Array] | None:
+    """The head and the aligned body. A damaged entry is removed."""
+    with contextlib.suppress(OSError):
+        with path.open("rb") as file:
+            sizes = HEADER.unpack(file.read(HEADER.size).ljust(HEADER.size))
+            if HEADER.size + sum(sizes) + CHECKSUM_BYTES == os.fstat(file.fileno()).st_size:
+                head, body = file.read(sizes[0]), memory.empty(sizes[1], "u1")
+                hasher = xxhash.xxh3_128(path.name.encode() + head)
+                for offset in range(0, body.size, CHUNK):
+                    file.readinto(chunk := body.data[offset : offset + CHUNK])
+                    hasher.update(chunk)
+                if hasher.digest() == file.read():
+                    return head, body
+        path.unlink()
+    return None
 
 
 class Store:
@@ -89,13 +74,10 @@ class Store:
             return False
         return True
 
-    def open(self, name: str) -> Entry | None:
-        try:
-            entry = Entry(self._path(name)) if self.bound else None
-        except OSError:
-            return None
+    def open(self, name: str) -> Path | None:
+        """The file of an entry that is there, which is marked as used."""
         self.touch(name)
-        return entry
+        return self._path(name) if self.bound and os.path.isfile(self._path(name)) else None
 
     def write(self, name: str, head: bytes, body: Sequence[Array]) -> None:
         """`body` is flat arrays of bytes."""

@@ -51,7 +51,8 @@ def _renew() -> None:
     _lock, _local = threading.RLock(), threading.local()
 
 
-os.register_at_fork(
+register_at_fork = getattr(os, "register_at_fork", lambda **_: None)  # Windows has no fork
+register_at_fork(
     before=lambda: _lock.acquire(timeout=FORK_PATIENCE),
     after_in_parent=_release,
     after_in_child=_renew,

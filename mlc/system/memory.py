@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,56 +15,22 @@ from mlc_ir import Array
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
-SLOW_FAULT = 1e-3  # seconds; clearing a huge page takes a tenth of that
-PAUSE = 1.0  # seconds without huge pages, after a slow one
-
-_last_slow_fault = -math.inf
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike) -> Array:
     shape = tuple(shape) if isinstance(shape, Sequence) else (int(shape),)
-    block, start, pages = _reserve(math.prod(shape) * np.dtype(dtype).itemsize)
-    _make_huge(block, pages)
-    return np.ndarray(shape, dtype, block, start)
-
-
-@contextlib.contextmanager
-def filling(size: int) -> Iterator[Array]:
-    """Like `empty`, for bytes that a start waits for: huge pages only while they come quickly.
-
-    One can take milliseconds, if the kernel must compact memory or a hypervisor has taken it back.
-    The kernel joins the small pages later, which makes a large model about 2% faster.
-    """
-    global _last_slow_fault
-    block, start, pages = _reserve(size)
-    for index, page in enumerate(pages):
-        if (before := time.monotonic()) < _last_slow_fault + PAUSE:
-            break
-        _make_huge(block, pages[index : index + 1])
-        block[page] = 0
-        if time.monotonic() > before + SLOW_FAULT:
-            _last_slow_fault = before
-    yield np.ndarray(size, np.uint8, block, start)
-    _make_huge(block, pages)
-
-
-def _reserve(size: int) -> tuple[Any, int, range]:
-    """A block, where its aligned part starts, and where each huge page could."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     if not (count := round(size / HUGE_PAGE)):  # a short tail stays on small pages
         small = bytearray(size + ALIGNMENT)
-        return small, -_address(small) % ALIGNMENT, range(0)
+        return np.ndarray(shape, dtype, small, -_address(small) % ALIGNMENT)
     try:
-        block = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+        block = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise MemoryError(f"unable to allocate {size >> 20} MiB") from error
     start = -_address(block) % HUGE_PAGE
-    return block, start, range(start, start + count * HUGE_PAGE, HUGE_PAGE)
-
-
-def _make_huge(block: Any, pages: range) -> None:
-    if pages:
-        with contextlib.suppress(AttributeError, OSError):
-            block.madvise(mmap.MADV_HUGEPAGE, pages[0], len(pages) * HUGE_PAGE)
+    with contextlib.suppress(AttributeError, OSError):
+        block.madvise(mmap.MADV_HUGEPAGE, start, count * HUGE_PAGE)
+    return np.ndarray(shape, dtype, block, start)
 
 
 def _address(block: Any) -> int:

@@ -21,9 +21,9 @@ class NumpyBackend(mlc.Backend):
         return anchor_for(node) is not None
 
     def compile(self, graph: mlc.Graph, context: mlc.Context) -> mlc.Executable:
-        from .program import Program
+        from .executable import NumpyExecutable
 
-        return Program(graph, context)
+        return NumpyExecutable(graph, context)
 
 
 def _save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:

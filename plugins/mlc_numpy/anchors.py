@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 import mlc
 
 from . import blocks, copying
+from .operands import BlockOperands
 from .runtime import Ints
-
-if TYPE_CHECKING:
-    from .regions import Region
 
 BLAS_SPEED = 8  # multiply-adds in the time that NumPy takes to add one element
 MAX_BLAS_SUM = 1 << 16  # longer sums need the op's own wider accumulator
@@ -39,7 +36,7 @@ class Anchor(ABC):
         return blocks.rows(self.shape, threads)
 
     @abstractmethod
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         """The statement that computes the block `at` into `out`."""
 
 
@@ -57,7 +54,7 @@ class Matmul(Anchor):
     def block(self, threads: int) -> Ints:
         return blocks.product(self.shape, threads)
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         a, b = self.node.operands
         left, right = region.part(a, whole=[-1]), region.part(b, whole=[-2])
         function = "multiply_rows" if a.rank > b.rank == 2 else "np.matmul"
@@ -67,7 +64,7 @@ class Matmul(Anchor):
 
 
 class Windowed(Anchor):
-    def window(self, region: Region, kernel: Ints) -> str:
+    def window(self, region: BlockOperands, kernel: Ints) -> str:
         """The arguments that say what a block reads."""
         before = tuple(pad[0] for pad in self.attrs["pads"])
         steps = f"strides={self.attrs['strides']}, before={before}"
@@ -79,7 +76,7 @@ class Windowed(Anchor):
 
 
 class Pool(Windowed):
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         combine = "np.maximum" if self.attrs["kind"] == "max" else "np.add"
         return f"pool_axes({combine}, {self.window(region, self.attrs['kernel'])}, out={out})"
 
@@ -92,7 +89,7 @@ class Convolution(Windowed):
         self.w = node.operands[1]
         self.kernel, self.depth = self.w.shape[:-2], math.prod(self.w.shape[:-1])
 
-    def windows(self, region: Region) -> str:
+    def windows(self, region: BlockOperands) -> str:
         return f"windows({self.window(region, self.kernel)})"
 
     def work(self) -> float:
@@ -110,7 +107,7 @@ class Pointwise(Convolution):
     def block(self, threads: int) -> Ints:
         return blocks.product(self.shape, threads)
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         w = region.part(self.w, whole=range(self.w.rank - 1))
         x = region.part(self.x, whole=[-1])
         return f"multiply_rows({x}, {w}[{', '.join('0' * len(self.kernel))}], out={out})"
@@ -125,7 +122,7 @@ class Dense(Convolution):
     def block(self, threads: int) -> Ints:
         return blocks.product(self.shape, threads, copied=self.depth)
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         w = region.part(self.w, whole=range(self.w.rank - 1))
         return f"convolve_dense({self.windows(region)}, {w}, out={out})"
 
@@ -136,7 +133,7 @@ class Depthwise(Convolution):
     def suits(self) -> bool:
         return self.attrs["groups"] == self.x.shape[-1] == self.shape[-1] > 1
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         in_rows = self.attrs["strides"][-1] == 1 and region.repeats(self.w)
         w = region.repeated(self.w) if in_rows else region.whole(self.w)
         return f"convolve_channels({self.windows(region)}, {w}, out={out})"
@@ -150,7 +147,7 @@ class Grouped(Convolution):
             self.shape, threads, self.depth * self.attrs["groups"] / self.shape[-1] / 2
         )
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         seen, w = self.windows(region), region.whole(self.w)
         return f"convolve_groups({seen}, {w}, groups={self.attrs['groups']}, out={out})"
 
@@ -175,7 +172,7 @@ class Sum(Anchor):
     def block(self, threads: int) -> Ints:
         return self.shape
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         return f"sum_axes({region.whole(self.x)}, {self.axes[0]}, {self.axes[-1]}, out={out})"
 
 
@@ -183,7 +180,7 @@ class Softmax(Anchor):
     def suits(self) -> bool:
         return self.attrs["axis"] in (-1, self.x.rank - 1)
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         return f"softmax_rows({region.part(self.x)}, out={out})"
 
 
@@ -191,7 +188,7 @@ class LayerNorm(Softmax):
     def suits(self) -> bool:
         return super().suits() and self.shape == self.x.shape
 
-    def call(self, region: Region, out: str) -> str:
+    def call(self, region: BlockOperands, out: str) -> str:
         operands = (*self.node.inputs, None, None)[:3]
         parts = ", ".join(region.part(value) if value else "None" for value in operands)
         epsilon = copying.spell(region.module, self.attrs["epsilon"])

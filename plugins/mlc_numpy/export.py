@@ -12,11 +12,11 @@ import mlc
 from mlc_ir import specialize
 
 from . import routines, runtime
-from .functions import can_emit, define_forward, spec
-from .module import Module
+from .functions import can_emit, define_graph, spec
+from .module import Module, indented
 
 HEAD = '''\
-"""A model compiled by mlc, for fixed input sizes. It needs NumPy, and the weights file beside it.
+"""A model compiled by mlc, for fixed input sizes. It needs NumPy, and its weights beside it.
 
 As a module:  outputs = run({{name: array}})
 As a script:  python THIS_FILE INPUTS.npz OUTPUTS.npz
@@ -71,7 +71,12 @@ if __name__ == "__main__":
 
 
 def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
-    """Write `path`, and its weights as NAME.weights.npz."""
+    """Write `path`, and its constants as NAME.weights.npz.
+
+    In an artifact, the last inputs are weights, which lie in the file and at the offsets that the
+    graph's attribute "stored" gives.
+    """
+    file, offsets = graph.attrs.get("stored", ("", []))
     for value in graph.inputs:
         if not value.type.is_static:
             raise mlc.ShapesNeeded(f"input {value.name!r} is {value.type}: see --shape")
@@ -82,20 +87,56 @@ def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
         if not can_emit(node):
             raise mlc.MlcError(f"node {node.label!r} ({node.op.name}) has no form in plain NumPy")
     module = Module(context)
-    define_forward(module, graph)
+    count = len(graph.inputs) - len(offsets)
+    fed, stored = graph.inputs[:count], graph.inputs[count:]
+    graph, preparation = _split(graph, fed, stored)
+    define_graph(module, graph, "forward", count)
+    if preparation.outputs:
+        _define_preparation(module, preparation, file, offsets)
     imports, support = _support()
     head = HEAD.format(
         imports="\n".join(imports),
-        inputs=", ".join(f"{value.name!r}: ({spec(value.type)})" for value in graph.inputs),
+        inputs=", ".join(f"{value.name!r}: ({spec(value.type)})" for value in fed),
         defaults=", ".join(
-            f"{v.name!r}: {module.weight(defaults[v.name])}"
-            for v in graph.inputs
-            if v.name in defaults
+            f"{v.name!r}: {module.weight(defaults[v.name])}" for v in fed if v.name in defaults
         ),
         outputs=list(graph.outputs),
     )
     np.savez(path.with_suffix(".weights.npz"), *module.weights)
     path.write_text("\n\n\n".join([head, *support, *module.definitions, TAIL]), "utf-8")
+
+
+def _split(
+    graph: mlc.Graph, fed: list[mlc.Value], stored: list[mlc.Value]
+) -> tuple[mlc.Graph, mlc.Graph]:
+    """The graph for each run, and the one that makes its last inputs from the weights."""
+    varying, once, each_run = set(fed), [], []
+    for node in graph:
+        if varying.isdisjoint(node.operands):
+            once.append(node)
+        else:
+            varying.update(node.outputs)
+            each_run.append(node)
+    reads = dict.fromkeys(
+        [*(v for node in each_run for v in node.operands), *graph.outputs.values()]
+    )
+    prepared = [value for value in reads if value not in varying and value.const is None]
+    made = {str(i): value for i, value in enumerate(prepared)}
+    return graph.extract(each_run, [*fed, *prepared], graph.outputs), graph.extract(
+        once, stored, made
+    )
+
+
+def _define_preparation(module: Module, graph: mlc.Graph, file: str, offsets: list[int]) -> None:
+    pairs = zip(graph.inputs, offsets, strict=True)
+    arrays = [f"np.ndarray({spec(value.type)}, stored, {offset})," for value, offset in pairs]
+    define_graph(module, graph, "prepare", len(arrays))
+    lines = [
+        "# The weights, in the layouts that the kernels take.",
+        f"stored = np.fromfile(Path(__file__).with_name({file!r}), np.uint8)",
+        *["P = prepare(", *indented(arrays), ")", "del stored, prepare"],
+    ]
+    module.definitions.append("\n".join(lines))
 
 
 def _support() -> tuple[list[str], list[str]]:

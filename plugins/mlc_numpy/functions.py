@@ -15,7 +15,7 @@ from mlc_ir import CORE_OPS, ELEMENTWISE, IMPURE, Array
 from . import copying
 from .anchors import anchor_for
 from .module import Module, comments, dtype_text, indented
-from .regions import Region, bounds
+from .regions import RegionFunction, bounds
 
 VIEWS = {CORE_OPS[name] for name in ("reshape", "transpose", "slice", "broadcast")}
 
@@ -109,9 +109,11 @@ class Function:
         method, extra = "", []
         if node.op.name == "fused":
             inputs, body = node.operands, node.attrs["body"]
-            region = Region(self.module, body.nodes, body.inputs, list(body.outputs.values()))
+            region = RegionFunction(
+                self.module, body.nodes, body.inputs, list(body.outputs.values())
+            )
         elif anchor_for(node) or (ELEMENTWISE in node.op.traits and len(node.outputs) == 1):
-            region = Region(self.module, [node], inputs, node.outputs)
+            region = RegionFunction(self.module, [node], inputs, node.outputs)
         else:
             region = None
         if region:
@@ -141,14 +143,15 @@ class Function:
         return lines + self._fixed_views, size
 
 
-def define_forward(module: Module, graph: mlc.Graph) -> Function:
-    """Add `forward(*inputs)`, which returns a list of fresh outputs."""
-    inputs = [f"x{i}" for i in range(len(graph.inputs))]
+def define_graph(module: Module, graph: mlc.Graph, title: str, count: int) -> Function:
+    """Add a function of `count` inputs that returns fresh outputs. Further inputs are in `P`."""
+    inputs = [f"x{i}" for i in range(count)]
+    prepared = [f"P[{i}]" for i in range(len(graph.inputs) - count)]
     outputs = {f"out{i}": value for i, value in enumerate(graph.outputs.values())}
-    function = Function(module, graph, inputs, list(outputs))
+    function = Function(module, graph, inputs + prepared, list(outputs))
     fresh = [f"{name} = np.empty({spec(value.type)})" for name, value in outputs.items()]
     body = [*fresh, *function.placements, *function.lines, f"return [{', '.join(outputs)}]"]
-    head = [f"@with_memory({function.memory})", f"def forward({', '.join(['memory', *inputs])}):"]
+    head = [f"@with_memory({function.memory})", f"def {title}({', '.join(['memory', *inputs])}):"]
     module.definitions.append("\n".join(head + indented(body)))
     return function
 

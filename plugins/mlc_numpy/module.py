@@ -20,6 +20,7 @@ from . import routines, runtime
 RESERVED = {*vars(builtins), *keyword.kwlist, *vars(runtime), *vars(routines)}
 RESERVED |= {"W", "THREADS", "BLAS_CALLERS", "INPUTS", "OUTPUTS", "DEFAULTS", "forward", "run"}
 RESERVED |= {"main", "argparse", "zipfile", "weights", "Path", "at", "memory", "i"}
+RESERVED |= {"P", "prepare", "stored"}
 LOCAL = re.compile(r"(x|v|t|out|state|next)\d+")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import mlc
 from . import blocks, copying
 from .anchors import anchor_for
 from .module import Module, comments, dtype_text
+from .operands import MAX_REPEATED, BlockOperands
 
 # Statements for floats, where an op's own meaning would allocate. `out` may be an operand.
 RECIPES = {
@@ -24,11 +25,9 @@ RECIPES = {
         "np.reciprocal({out}, out={out})",
     ],
 }
-SHORT_RUN = 512  # NumPy's loops are slow over fewer elements than this
-MAX_REPEATED = 1 << 15  # the elements in a row of a constant that is repeated to avoid such runs
 
 
-class Region:
+class RegionFunction(BlockOperands):
     def __init__(
         self,
         module: Module,
@@ -36,56 +35,15 @@ class Region:
         inputs: Sequence[mlc.Value],
         outputs: Sequence[mlc.Value],
     ) -> None:
-        self.module, self.nodes, self.anchor = module, nodes, anchor_for(nodes[0])
-        self.shape, self.size = outputs[0].shape, outputs[0].size
+        self.nodes, self.anchor = nodes, anchor_for(nodes[0])
+        shape, self.size = outputs[0].shape, outputs[0].size
         work = 2 * self.size * len(nodes) + (self.anchor.work() if self.anchor else 0)
         threads = blocks.threads_for(work, module.context.options.threads)
+        block = self.anchor.block(threads) if self.anchor else blocks.elements(shape, threads)
+        super().__init__(module, inputs, shape, block)
         self.is_shared = threads > 1
-        self.block = (
-            self.anchor.block(threads) if self.anchor else blocks.elements(self.shape, threads)
-        )
-        self.is_cut = [step < size for step, size in zip(self.block, self.shape, strict=True)]
-        self.is_blockwise = any(self.is_cut)
-        self.inputs = {value: f"x{i}" for i, value in enumerate(inputs)}
         self.outputs = {f"out{i}": value for i, value in enumerate(outputs)}
-        self.held: dict[mlc.Value, str] = {}  # where the block of each result is
         self.scratch: dict[str, np.dtype[Any]] = {}
-
-    def at(self) -> str:
-        self.is_blockwise = True
-        return "at"
-
-    def whole(self, value: mlc.Value) -> str:
-        return self.inputs[value] if value.const is None else self.module.weight(value.const)
-
-    def part(self, value: mlc.Value, whole: Iterable[int] = ()) -> str:
-        """What this block reads of an operand that broadcasts, but for its `whole` axes."""
-        if value in self.held:
-            return self.held[value]
-        shift, kept = len(self.shape) - value.rank, {axis % value.rank for axis in whole}
-        index = [
-            f"at[{axis + shift}]"
-            if size > 1 and axis not in kept and self.is_cut[axis + shift]
-            else ":"
-            for axis, size in enumerate(value.shape)
-        ]
-        text = "at" if value.shape == self.shape and not kept else ", ".join(index).rstrip(":, ")
-        return self.whole(value) + (f"[{text}]" if set(index) - {":"} else "")
-
-    def repeats(self, value: mlc.Value) -> bool:
-        """Whether this is a constant per channel that is best repeated along a whole row."""
-        if value.const is None or len(self.shape) < 2 or any(self.is_cut[-2:]):
-            return False
-        width, channels = self.shape[-2:]
-        is_short = 1 < channels < SHORT_RUN and 1 < width <= MAX_REPEATED // channels
-        return is_short and (1, 1, *value.shape)[-2:] == (1, channels)
-
-    def repeated(self, value: mlc.Value) -> str:
-        array, width = np.atleast_2d(value.array), self.shape[-2]
-        cache = self.module.context.cache
-        return self.module.weight(
-            cache.array(("row", array, width), lambda: array.repeat(width, -2))
-        )
 
     def define(self) -> str:
         """Add the function to the module, and return its name."""

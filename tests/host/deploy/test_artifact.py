@@ -1,5 +1,6 @@
 import json
 import pickle
+import runpy
 import shutil
 import signal
 from pathlib import Path
@@ -74,6 +75,32 @@ def test_the_program_runs_alone_and_mlc_never_runs_it(saved, tmp_path):
     assert_dense(np.load(tmp_path / "out.npz")["y"], rows())
     (saved / "model.py").write_text("raise SystemExit")
     check_dense(mlc.compile(saved))
+
+
+def folded_weights():
+    """Each of these is a weight that lowering transposes, scales or widens."""
+    graph, random = mlc.Graph(), np.random.default_rng(0)
+    op, x = graph.builder(), graph.add_input("x", mlc.Type(np.float32, (1, 128, 6, 6)))
+
+    def weight(*shape, dtype=np.float32):
+        return op.const((random.random(shape) / 64).astype(dtype))
+
+    x = op.conv(x, weight(256, 128, 3, 3))
+    x = op.reshape(op.batch_norm(x, *[weight(256) for _ in range(4)]), shape=(4, 1024))
+    x = x @ op.transpose(op.cast(weight(512, 1024, dtype=np.float16), to=np.float32), perm=(1, 0))
+    default = graph.add_input("w", mlc.Type(np.float32, (512, 256)))
+    graph.defaults["w"] = weight(512, 256).array
+    graph.set_output("y", x @ default)
+    return graph, (256 * 128 * 9 + 512 * 256) * 4 + 512 * 1024 * 2
+
+
+def test_the_program_shares_the_graphs_weights(tmp_path):
+    graph, size = folded_weights()
+    (model := mlc.compile(graph)).save(folder := tmp_path / "a.mlc")
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 1.05 * size
+    feed = {"x": np.random.default_rng(1).random((1, 128, 6, 6), np.float32)}
+    found = runpy.run_path(str(folder / "model.py"))["run"](feed)
+    np.testing.assert_allclose(found["y"], model.run(feed)["y"], 1e-4)
 
 
 def test_it_is_written_when_there_can_be_no_program(tmp_path, caplog):
@@ -167,3 +194,19 @@ def test_a_full_disk_leaves_the_old_one_whole(saved):
     assert "cannot write" in python(script, saved)
     check_dense(mlc.compile(saved))
     assert not list(saved.parent.rglob("*.partial"))
+
+
+def test_nothing_needs_what_only_posix_has(source, tmp_path):
+    script = """
+        import mmap, os, numpy, onnx, concurrent.futures.thread
+        sys.modules["fcntl"] = sys.modules["resource"] = None
+        for name in "register_at_fork fork pread preadv O_NONBLOCK sched_getaffinity".split():
+            delattr(os, name)
+        del mmap.MAP_PRIVATE, mmap.MADV_HUGEPAGE
+        import mlc
+        from support.deploying import check_dense, dense
+        for _ in range(2):
+            check_dense(model := mlc.compile(dense(sys.argv[1], 800), sys.argv[3]), width=800)
+        model.save(sys.argv[2])
+    """
+    python(script, source, tmp_path / "a.mlc", "numpy")

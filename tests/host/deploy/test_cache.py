@@ -42,7 +42,7 @@ def test_a_warm_start_runs_no_pass_and_imports_no_onnx(source, tmp_path, backend
     assert python(script, backend, source, tmp_path / "a.mlc").split() == [str(total)] * 2
 
 
-@pytest.mark.parametrize("width", [160, 600])
+@pytest.mark.parametrize("width", [160, 1100])
 def test_a_warm_model_outlives_its_source_and_the_cache(tmp_path, cache, passes, width, backend):
     source = dense(tmp_path / "dense.onnx", width)
     mlc.compile(source, backend, {"x": (2, width)})
@@ -56,15 +56,35 @@ def test_a_warm_model_outlives_its_source_and_the_cache(tmp_path, cache, passes,
     check_dense(mlc.compile(tmp_path / "a.mlc"), 2, width)
 
 
-def test_a_warm_model_falls_back_on_its_source(tmp_path, cache):
-    source = dense(tmp_path / "dense.onnx", 600)
-    _, first, second = (mlc.compile(source) for _ in range(3))
-    for entry in cache.iterdir():
-        entry.write_bytes(b"")
-    check_dense(first, 3, 600)
-    dense(source, 600, seed=3)
-    with pytest.raises(mlc.MlcError, match="has changed"):
-        second.run({"x": rows(4, 600)})
+@pytest.mark.parametrize("width", [160, 1100])
+def test_a_warm_model_never_takes_the_weights_of_a_new_source(tmp_path, width):
+    source = dense(tmp_path / "dense.onnx", width)
+    _, replaced = (mlc.compile(source) for _ in range(2))
+    dense(tmp_path / "new.onnx", width, seed=3).replace(source)
+    check_dense(replaced, 3, width)
+    _, written_over = (mlc.compile(source) for _ in range(2))
+    dense(source, width, seed=4)
+    if width == 160:
+        check_dense(written_over, 3, width, seed=3)
+    else:
+        with pytest.raises(mlc.MlcError, match="has changed"):
+            written_over.graph()
+
+
+def test_a_warm_model_outlives_its_external_data(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    source = dense(folder / "a.onnx", save_as_external_data=True, location="w")
+    _, warm = (mlc.compile(source) for _ in range(2))
+    shutil.rmtree(folder)
+    check_dense(warm)
+
+
+def test_it_holds_each_weight_once(tmp_path, cache, backend):
+    source = dense(tmp_path / "dense.onnx", 1024)
+    check_dense(model := mlc.compile(source, backend), 64, 1024)
+    model.save(tmp_path / "a.mlc")
+    check_dense(mlc.compile(tmp_path / "a.mlc"), 64, 1024)
+    assert sum(entry.stat().st_size for entry in cache.iterdir()) < 1.1 * 4 * 1024**2
 
 
 def test_changed_weights_are_noticed(tmp_path):
@@ -199,12 +219,9 @@ def test_remarks_survive(tmp_path):
     assert warm.plan().remarks == cold.plan().remarks
 
 
-@pytest.mark.parametrize("slow", [-1, 99], ids=["small pages", "huge pages"])
-def test_a_large_entry_is_read_whole_into_either_kind_of_page(slow, monkeypatch):
-    monkeypatch.setattr("mlc.system.memory.SLOW_FAULT", slow)
-    monkeypatch.setattr("mlc.system.memory._last_slow_fault", -1e9)
+def test_a_large_entry_is_read_whole():
     cache, array = Cache(), np.arange(1_400_001, dtype=np.float32) + 1
-    cache.save(name := digest(slow), array)
+    cache.save(name := digest("large"), array)
     found = cache.load(cache.store.open(name))
     np.testing.assert_array_equal(found, array)
     assert found.ctypes.data % 64 == 0

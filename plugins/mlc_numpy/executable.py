@@ -13,16 +13,16 @@ from mlc import blas
 from mlc_ir import Array
 
 from . import routines, runtime
-from .functions import define_forward
+from .functions import define_graph
 from .module import Module
 
 FILENAME = "<mlc_numpy>"
 
 
-class Program(mlc.Executable):
+class NumpyExecutable(mlc.Executable):
     def __init__(self, graph: mlc.Graph, context: mlc.Context) -> None:
         module = Module(context)
-        forward = define_forward(module, graph)
+        forward = define_graph(module, graph, "forward", len(graph.inputs))
         self.source, self.weights = module.source(), module.weights
         self.steps, self.memory = list(forward.steps.values()), forward.memory
         self._kernels, self._threads = list(forward.steps), context.options.threads
