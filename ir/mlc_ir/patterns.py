@@ -16,6 +16,7 @@ from .op import ASSOCIATIVE, COMMUTATIVE, Function, Op
 from .types import Array, Type
 
 FLOAT16_TOLERANCE = 1e-3  # the nearest float16 may be this far from a pattern's number
+NODE_SCORE = 2  # in `likeness`, where attributes and a constant count 1
 
 
 @dataclass(frozen=True)
@@ -104,18 +105,18 @@ class Matcher:
 
     def node(self, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
         if pattern.op is not node.op:
-            return self.fail(match, f"{node.label!r} is {node.op.name}, not {pattern.op.name}")
+            return self.fail(match, f"{called(node)} is {node.op.name}, not {pattern.op.name}")
         match = match.plus(node)
         if len(pattern.inputs) != len(node.inputs):
             counts = f"{len(node.inputs)} inputs, not {len(pattern.inputs)}"
-            return self.fail(match, f"{node.label!r} has {counts}")
+            return self.fail(match, f"{called(node)} has {counts}")
         for key, wanted in pattern.attrs.items():
             found = node.attrs[key]
             if isinstance(wanted, _AnyAttribute):
                 match = match.plus(names={wanted.name: match.names.get(wanted.name, found)})
                 wanted = match.names[wanted.name]
             if not self._same(found, wanted):
-                return self.fail(match, f"{node.label!r} has {key}={found!r}, not {wanted!r}")
+                return self.fail(match, f"{called(node)} has {key}={found!r}, not {wanted!r}")
         if pattern in self.pattern.terms and None not in node.inputs:
             return self._commuted(pattern, node, match)
         return self._values(pattern.inputs, node.inputs, match, choices=1)
@@ -131,7 +132,7 @@ class Matcher:
     def _commuted(self, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
         terms = self.pattern.terms[pattern]
         if self._explains:
-            self.fail(match, f"{node.label!r} does not end a {node.op.name} of {len(terms)} values")
+            self.fail(match, f"{called(node)} does not end a {node.op.name} of {len(terms)} values")
         wanted = set(map(_kind, terms)) - {None}
         for found, nodes in _chains(node.output, node.op, len(terms)):
             # A quick look spares most of the orders, but cannot say which came closest.
@@ -174,14 +175,56 @@ class Matcher:
         may_be_boxed = match.nodes[0].output.type.shape is not None
         fits = found.shape == wanted.shape or (found.size == wanted.size == 1 and may_be_boxed)
         if not fits or found.dtype.kind not in "biuf":
-            return self.fail(match, f"a constant is {value.type}, not {wanted.tolist()}")
+            return self._other_constant(match, value, value.type, wanted)
         tolerance = self.tolerance if found.dtype.kind == "f" else 0
         if found.dtype == np.float16 and tolerance:
             tolerance = max(tolerance, FLOAT16_TOLERANCE)
         pairs = zip(found.ravel().tolist(), wanted.ravel().tolist(), strict=True)
         if all(_is_near(a, b, tolerance) for a, b in pairs):
             return iter([match])
-        return self.fail(match, f"a constant is {found.squeeze()!s}, not {wanted.tolist()}")
+        return self._other_constant(match, value, found.squeeze(), wanted)
+
+    def _other_constant(
+        self, match: Match, value: Value, found: object, wanted: Array
+    ) -> Iterator[Match]:
+        if not self._explains:  # printing an array takes longer than matching
+            return iter(())
+        reader = next(node for node in reversed(match.nodes) if value in node.inputs)
+        where = f"in {called(reader)} ({reader.op.name})"
+        return self.fail(match, f"a constant is {found!s}, not {wanted.tolist()}, {where}")
+
+
+def called(node: Node) -> str:
+    """A name for a message, by which `mlc opt --explain` finds the node."""
+    names = (node.name, *node.sources, *(value.name for value in node.outputs))
+    return repr(next(filter(None, names), node.op.name))
+
+
+def likeness(pattern: Node, node: Node) -> int:
+    """How many of the pattern's nodes, attributes and constants have their like at a node.
+
+    Unlike a match, it looks on past a difference in an attribute, a number or the last op.
+    """
+    score = 0
+    if pattern.op is node.op:
+        score = NODE_SCORE + all(
+            isinstance(wanted, _AnyAttribute) or repr(wanted) == repr(node.attrs[key])
+            for key, wanted in pattern.attrs.items()
+        )
+    if COMMUTATIVE not in pattern.op.traits:
+        return score + sum(map(_likeness_of_values, pattern.operands, node.operands))
+    terms, found = _terms(pattern), node.operands
+    for _ in terms[2:]:  # open as many links as the pattern's chain has
+        if link := next(filter(None, (value.made_by(pattern.op.name) for value in found)), None):
+            found = [value for value in found if value is not link.output] + link.operands
+            score += NODE_SCORE + 1
+    return score + sum(max((_likeness_of_values(t, v) for v in found), default=0) for t in terms)
+
+
+def _likeness_of_values(pattern: Value, value: Value) -> int:
+    if pattern.producer and value.producer and pattern.producer.op is value.producer.op:
+        return likeness(pattern.producer, value.producer)
+    return pattern.const is not None and value.const is not None
 
 
 def _kind(value: Value) -> object:

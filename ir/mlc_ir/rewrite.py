@@ -9,13 +9,17 @@ from typing import Any
 from .errors import MlcError, NotStatic
 from .graph import Graph, Node, Value
 from .op import Function, Op, as_list
-from .patterns import Match, Matcher, Pattern, trace
+from .patterns import Match, Matcher, Pattern, called, likeness, trace
 
 MAX_REWRITES_PER_NODE = 32  # on average. Rules that need more are undoing each other
 
 
 class Rule:
-    """Patterns and their replacement. See `rule`."""
+    """Patterns and their replacement, made by `rule`.
+
+    Attributes:
+        name: that of the function which builds the replacement.
+    """
 
     def __init__(
         self, patterns: Sequence[Function], build: Function, when: Function | None, tolerance: float
@@ -37,19 +41,40 @@ class Rule:
             *first, **{p.name: names[p.name] for p in parameters if p.name in names}
         )
 
-    def explain(self, node: Node) -> str:
-        """Why the rule does not apply where `node` is the last node; "" if it does."""
-        assert node.graph is not None
-        graph = node.graph.copy()
-        twin = graph.nodes[node.graph.nodes.index(node)]
-        patterns = self._traced(graph)
+    def explain(self, where: Graph | Node) -> str:
+        """Why the rule does not apply; "" if it does. The graph is left as it is.
+
+        For a node, that is the first difference from the pattern that ends there. For a graph, it
+        is the nearest match, and the first difference there.
+        """
+        if isinstance(where, Node):
+            assert where.graph is not None
+            graph = where.graph.copy()
+            return self._attempt(graph.nodes[where.graph.nodes.index(where)], self._traced(graph))[
+                1
+            ]
+        graph = where.copy()
+        patterns, nearest = self._traced(graph), []
+        for node in graph.all_nodes():
+            score = max(likeness(each.root, node) for each in patterns)
+            progress, reason = self._attempt(node, patterns)
+            if not reason:
+                return ""
+            nearest.append((score, progress, node, reason))
+        if not any(score for score, *_ in nearest):
+            return f"the pattern ends in {_ends(patterns)}, and the graph has none"
+        *_, node, reason = max(nearest, key=lambda each: each[:2])
+        return f"the nearest match ends at {called(node)}, where {reason}"
+
+    def _attempt(self, node: Node, patterns: list[Pattern]) -> tuple[int, str]:
+        """Try the rule at a node: how far the best match came, and what ended it."""
         matchers = [Matcher(each, explains=True) for each in patterns if each.root.op is node.op]
         if not matchers:
-            ends = " or ".join(dict.fromkeys(each.root.op.name for each in patterns))
-            return f"the pattern ends in {ends}, but {node.label!r} is {node.op.name}"
-        if any(self._apply(matcher, twin) is not None for matcher in matchers):
-            return ""
-        return max(matchers, key=lambda matcher: matcher.progress).reason
+            ends = _ends(patterns)
+            return 0, f"the pattern ends in {ends}, but {called(node)} is {node.op.name}"
+        if any(self._apply(matcher, node) is not None for matcher in matchers):
+            return 0, ""
+        return max(((each.progress, each.reason) for each in matchers), key=lambda each: each[0])
 
     def _traced(self, graph: Graph) -> list[Pattern]:
         return [each for f in self._patterns for each in trace(f, graph, self._tolerance)]
@@ -92,6 +117,10 @@ class Rule:
             last.name = last.name or node.name
         graph.replace(node, values)
         return ""
+
+
+def _ends(patterns: list[Pattern]) -> str:
+    return " or ".join(dict.fromkeys(each.root.op.name for each in patterns))
 
 
 def rule(

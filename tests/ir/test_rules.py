@@ -55,13 +55,43 @@ def test_a_chain_matches_in_any_order_and_grouping(terms, last):
         ("erf(%s)", 'tanh(%s) @"curve"', "'curve' is tanh, not erf"),
         ("mul(%x, %g)", "mul(%z, %g)", "x would stand for both 'x' and 'z'"),
         ("div(%x, 1.4142135)", "div(1.4142135, %x)", "'x' is not the constant 1.41421"),
-        ("mul(%m, 0.5)", "sub(%m, 0.5)", "the pattern ends in mul, but 'sub' is sub"),
-        ("mul(%m, 0.5)", "mul(%x, 0.5)", "'mul' does not end a mul of 3 values"),
+        ("mul(%m, 0.5)", "sub(%m, 0.5)", "the pattern ends in mul, but 'y' is sub"),
+        ("mul(%m, 0.5)", "mul(%x, 0.5)", "'y' does not end a mul of 3 values"),
     ],
 )
 def test_a_near_miss_is_explained(old, new, reason):
     found = why(gelu, GELU.replace(old, new))
     assert found.startswith(reason) if reason else not found
+
+
+DECOYS = "%d = mul(%z, 0.5) %f = mul(%d, %z) %h = erf(%f) %i = mul(%h, %d)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("1.4142135", "1.414", "a constant is 1.414, not 1.4142135623730951, in 's' (div)"),
+        ("0.5", "0.6", "a constant is 0.6, not 0.5, in 'y' (mul)"),
+        ("erf(%s)", "tanh(%s)", "'e' is tanh, not erf"),
+        ("mul(%m, 0.5)", "div(%m, 2)", "the pattern ends in mul, but 'y' is div"),
+    ],
+)
+def test_the_nearest_match_in_a_graph_is_found(old, new, reason):
+    graph = from_text(text(f"{DECOYS} {GELU.replace(old, new)}", results="%y, %i"))
+    before = to_text(graph)
+    assert gelu.explain(graph) == f"the nearest match ends at 'y', where {reason}"
+    assert to_text(graph) == before
+
+
+def test_the_nearest_match_may_differ_in_its_last_node():
+    scaled = rule(lambda op, x: op.softmax(op.exp(x) * 2))(same)
+    decoy, tail = "%d = softmax(%z, axis=0) %e = exp(%x) %m = mul(%e, 2)", "%y, %d"
+    found = scaled.explain(from_text(text(f"{decoy} %y = softmax(%m, axis=0)", results=tail)))
+    assert found == "the nearest match ends at 'y', where 'y' has axis=0, not -1"
+    found = scaled.explain(from_text(text(f"{decoy} %y = tanh(%m)", results=tail)))
+    assert found.endswith("'y', where the pattern ends in softmax, but 'y' is tanh")
+    assert scaled.explain(from_text(text("%y = tanh(%x)"))).endswith("and the graph has none")
+    assert gelu.explain(from_text(text(GELU))) == ""
 
 
 def test_float16_constants_match_as_nearly_as_they_can():
