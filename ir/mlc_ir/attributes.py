@@ -11,7 +11,7 @@ import numpy as np
 from .errors import MlcError
 from .graph import Graph, Node
 from .interpreter import Subgraph
-from .op import Function
+from .op import annotation, hint_text
 
 # What may stand for an annotation. Importers give 0 and 1 for flags, and 2 for 2.0.
 STAND_INS: dict[Any, Any] = {
@@ -22,16 +22,6 @@ STAND_INS: dict[Any, Any] = {
 }
 
 
-def annotation(function: Function, name: str) -> Any:
-    """One parameter's annotation, or Any. The others may name what is not imported."""
-    hint = getattr(function, "__annotations__", {}).get(name, Any)
-    holder = types.SimpleNamespace(__annotations__={name: hint})
-    try:
-        return typing.get_type_hints(holder, getattr(function, "__globals__", {}))[name]
-    except (NameError, AttributeError):
-        return Any
-
-
 def check_attributes(node: Node, hints: dict[Any, Any]) -> None:
     """So that no string stands where generated code has a number. `hints` is a cache."""
     function = node.op.decompose or node.op.evaluate
@@ -39,7 +29,8 @@ def check_attributes(node: Node, hints: dict[Any, Any]) -> None:
         if (node.op, key) not in hints:
             hints[node.op, key] = annotation(function, key)  # type: ignore[arg-type]
         if not _fits(attr, hints[node.op, key]):
-            raise MlcError(f"its attribute {key} cannot be {attr!r:.40}")
+            wanted = hint_text(hints[node.op, key])
+            raise MlcError(f"its attribute {key} cannot be {attr!r:.40}: it must be {wanted}")
 
 
 def _fits(attr: Any, hint: Any) -> bool:

@@ -13,7 +13,7 @@ from .errors import BAD_OPERANDS, MlcError, NotStatic, blame
 from .graph import Graph, Node, Value
 from .inference import FEW_ELEMENTS, check_results, infer_types, stand_ins
 from .op import ELEMENTWISE, IMPURE, INLINE, Op, as_list
-from .types import Type
+from .types import Array, Type
 
 # Folding may make a constant of this many elements, or one as large as its operands together.
 MAX_FOLDED_ELEMENTS = 1 << 22
@@ -22,13 +22,21 @@ FOLD_BUDGET, FOLDED_COPIES = 1 << 26, 8
 
 
 class Builder:
-    """Made by `Graph.builder`. With `fold`, an op on constants gives a constant and no node."""
+    """Adds nodes, with a method for each op. It is made by `Graph.builder`.
+
+    Attributes:
+        graph: the graph that it adds to.
+        name: the name that it gives the nodes to come.
+        sources: the source nodes that those stand for.
+        before: the node before which it inserts; None to append.
+        fold: whether an op on constants gives a constant and no node.
+    """
 
     _evaluate: ClassVar[Callable[..., list[Any]]]  # the interpreter's: __init__.py binds it
 
     def __init__(self, graph: Graph, before: Node | None, fold: bool) -> None:
         self.graph, self.before, self.fold = graph, before, fold
-        self.name = ""  # for the nodes to come, like `sources`
+        self.name = ""
         self.sources: tuple[str, ...] = before.sources if before else ()
         self._budget = FOLD_BUDGET
         self._counted: set[Value] = set()
@@ -52,7 +60,7 @@ class Builder:
         return self.graph.ops[name]
 
     def const(self, data: Any, dtype: Any = None) -> Value:
-        return self.graph.constant(np.asarray(data, dtype))
+        return self.graph.constant(as_array(data, dtype))
 
     def emit(
         self,
@@ -70,6 +78,8 @@ class Builder:
         self.graph.cursor = self
         try:
             return self._emit(op, self._values(inputs, op), attrs, types)
+        except (AttributeError, TypeError) as error:  # as a rule, an argument of the wrong kind
+            raise self._blame(op._misuse(str(error)), op) from error
         except (MlcError, *BAD_OPERANDS) as error:
             raise self._blame(error, op) from error
 
@@ -173,6 +183,16 @@ class Builder:
         op.sources = self.sources
         graph.set_outputs(as_list(body(op, *[graph.add_input("", type) for type in types])))
         return graph
+
+
+def as_array(data: Any, dtype: Any = None) -> Array:
+    """NumPy would make an array of objects of anything, such as a list of values."""
+    array = np.asarray(data, dtype)
+    for item in array.flat if array.dtype == object else ():
+        if not isinstance(item, str | bytes):
+            what = f"a {type(data).__name__}" + f" with {item!r:.40} in it" * (item is not data)
+            raise TypeError(f"an operand is one value, array or number, not {what}")
+    return array
 
 
 def specialize(graph: Graph, inputs: Sequence[Value | Type]) -> Graph:

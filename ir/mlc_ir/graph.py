@@ -30,7 +30,16 @@ def _operator(name: str, swap: bool = False) -> Callable[..., Value]:
 
 
 class Value:
-    """A graph input, a constant (`const` holds its array) or the result of `producer`."""
+    """A graph input, a constant, or the result of a node. It is defined once.
+
+    Attributes:
+        graph: the graph that it belongs to.
+        type: its dtype and shape, as far as they are known.
+        name: its tensor's in the source, or "". See `MOVED`.
+        producer: the node that computes it; None for an input or a constant.
+        const: a constant's read-only array; otherwise None.
+        uses: an ordered set of (node, input index) and, for graph outputs, (None, output name).
+    """
 
     __slots__ = ("const", "graph", "name", "producer", "type", "uses")
     __array_ufunc__ = None  # makes `array * value` call __rmul__
@@ -39,7 +48,6 @@ class Value:
         self.graph, self.type, self.name = graph, type, name
         self.producer: Node | None = None
         self.const: Array | None = None
-        # An ordered set of (node, input index) and, for graph outputs, (None, output name).
         self.uses: dict[tuple[Node | None, Any], None] = {}
 
     @property
@@ -105,7 +113,17 @@ class Value:
 
 
 class Node:
-    """One use of an op. `sources` names the nodes of the user's model that it stands for."""
+    """One use of an op. Builders make nodes.
+
+    Attributes:
+        op: the `Op`.
+        inputs: its operands by position, with None for an absent one.
+        attrs: every attribute of the op, by name.
+        outputs: its results.
+        name: its own in the source, or "".
+        sources: the names of the nodes of the user's model that it stands for.
+        graph: the graph that holds it; None once it is removed.
+    """
 
     __slots__ = ("_next", "_prev", "attrs", "graph", "inputs", "name", "op", "outputs", "sources")
 
@@ -120,7 +138,7 @@ class Node:
         self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
         self.name, self.sources = name, tuple(sources)
         self.outputs: tuple[Value, ...] = ()
-        self.graph: Graph | None = None  # None once removed
+        self.graph: Graph | None = None
         self._prev: Node | None = None
         self._next: Node | None = None
 
@@ -154,7 +172,17 @@ class Node:
 
 
 class Graph:
-    """Nodes in an order in which they can run. Only the graph's methods edit its structure."""
+    """Nodes in an order in which they can run. Only the graph's methods edit its structure.
+
+    Attributes:
+        name: the model's, or "".
+        ops: the ops that its builders know, by name.
+        inputs: its input values, in order.
+        outputs: its output values, by name.
+        defaults: arrays for the inputs that a caller need not feed, by name.
+        attrs: what an importer keeps for its exporter.
+        cursor: the builder that was used last, which `a + b` goes through.
+    """
 
     # From the layers above: the package's __init__ binds them.
     _make_builder: ClassVar[type]
@@ -164,9 +192,9 @@ class Graph:
         self.name, self.ops = name, ops
         self.inputs: list[Value] = []
         self.outputs: dict[str, Value] = {}
-        self.defaults: dict[str, Array] = {}  # for inputs that a caller need not feed
-        self.attrs: dict[str, Any] = {}  # what an importer keeps for its exporter
-        self.cursor: Any = None  # the builder last used, which `a + b` goes through
+        self.defaults: dict[str, Array] = {}
+        self.attrs: dict[str, Any] = {}
+        self.cursor: Any = None
         self._added: list[Node] | None = None
         self._first: Node | None = None
         self._last: Node | None = None

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 import numpy as np
 
@@ -30,34 +32,91 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
+    """An operation, made by `primitive` or `composite`. Two ops are equal only if they are one.
+
+    Attributes:
+        name: what builders and the text form call it.
+        traits: such as ELEMENTWISE.
+        arity: the fewest and the most inputs.
+        attrs: each attribute's default, or `inspect.Parameter.empty` where it must be given.
+        infer: the type rule, if it has one.
+        evaluate: the NumPy meaning, if it has one.
+        decompose: a composite's definition.
+        fallback: the type rule while a decomposition cannot run yet.
+        onnx: "domain.OpType", for an op that stands for a custom ONNX operator.
+        doc: its meaning in words, which `mlc ops` shows.
+    """
+
     name: str
     traits: frozenset[str]
-    arity: tuple[int, float]  # the fewest and the most inputs
-    attrs: Mapping[str, Any]  # name -> default, or REQUIRED
-    infer: Function | None = None  # the type rule
-    evaluate: Function | None = None  # the NumPy meaning
+    arity: tuple[int, float]
+    attrs: Mapping[str, Any]
+    infer: Function | None = None
+    evaluate: Function | None = None
     decompose: Function | None = None
-    fallback: Function | None = None  # the type rule while a decomposition cannot run yet
-    onnx: str = ""  # "domain.OpType", for an op that stands for a custom ONNX operator
+    fallback: Function | None = None
+    onnx: str = ""
+    doc: str = ""
+
+    @property
+    def signature(self) -> str:
+        """How a builder calls it, such as `softmax(x, *, axis: int = -1)`."""
+        function = self.decompose or self.evaluate
+        if inspect.isfunction(function):
+            parameters = list(inspect.signature(function).parameters.values())
+            inputs = [
+                f"*{p.name}" if p.kind is p.VAR_POSITIONAL else str(p.replace(annotation=p.empty))
+                for p in parameters[bool(self.decompose) :]
+                if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)
+            ]
+        else:
+            inputs = ["x", "y"][: self.arity[0]] if self.arity[1] <= 2 else ["*inputs"]
+        attrs = []
+        for key, default in self.attrs.items():
+            hint = annotation(function, key) if function else Any
+            typed = key if hint is Any else f"{key}: {hint_text(hint)}"
+            attrs.append(typed if default is REQUIRED else f"{typed} = {default!r}")
+        star = ["*"] if attrs and self.arity[1] < math.inf else []
+        return f"{self.name}({', '.join([*inputs, *star, *attrs])})"
+
+    def _misuse(self, fault: str) -> MlcError:
+        """The error for a wrong call, which says what was expected."""
+        return MlcError(f"{fault}. Expected: {self.signature}")
 
     def bind(self, count: int, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Check a call's arguments, and return every attribute, with lists as tuples."""
         if not self.arity[0] <= count <= self.arity[1]:
             fewest, most = self.arity
-            wanted = fewest if fewest == most else f"{fewest} to {most}"
-            raise MlcError(f"{self.name} takes {wanted} inputs, not {count}")
+            more = "or more" if most == math.inf else f"to {most}"
+            wanted = fewest if fewest == most else f"{fewest} {more}"
+            raise self._misuse(f"{self.name} takes {wanted} inputs, not {count}")
         if not attrs and not self.attrs:
             return {}
         if unknown := attrs.keys() - self.attrs.keys():
-            known = ", ".join(self.attrs) or "none"
-            raise MlcError(f"{self.name} has no attribute {min(unknown)!r} (it has: {known})")
+            raise self._misuse(f"{self.name} has no attribute {min(unknown)!r}")
         bound = {key: _frozen(attrs.get(key, default)) for key, default in self.attrs.items()}
         if missing := [key for key, value in bound.items() if value is REQUIRED]:
-            raise MlcError(f"{self.name} needs the attribute {missing[0]!r}")
+            raise self._misuse(f"{self.name} needs the attribute {missing[0]!r}")
         return bound
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+
+def annotation(function: Function, name: str) -> Any:
+    """One parameter's annotation, or Any. The others may name what is not imported."""
+    hint = getattr(function, "__annotations__", {}).get(name, Any)
+    holder = SimpleNamespace(__annotations__={name: hint})
+    try:
+        return get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))[name]
+    except (NameError, AttributeError):
+        return Any
+
+
+def hint_text(hint: Any) -> str:
+    """An annotation as a caller reads it: without modules, and with Graph for Subgraph."""
+    text = re.sub(r"\b[a-z_]+\.(?=\w)", "", inspect.formatannotation(hint))
+    return re.sub(r"\[Any(, Any)?\]", "", text).replace("Subgraph", "Graph")
 
 
 def as_list(results: Any) -> list[Any]:
@@ -78,7 +137,8 @@ def _define(function: Function, skip: int, traits: tuple[str, ...], **fields: An
     variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
     arity = sum(p.default is REQUIRED for p in inputs), math.inf if variadic else len(inputs)
     attrs = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    return Op(function.__name__.rstrip("_"), frozenset(traits), arity, attrs, **fields)
+    name, doc = function.__name__.rstrip("_"), inspect.getdoc(function) or ""
+    return Op(name, frozenset(traits), arity, attrs, doc=doc, **fields)
 
 
 def primitive(*traits: str, infer: Function, onnx: str = "") -> Callable[[Function], Op]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .builder import Builder
+from .builder import Builder, as_array
 from .errors import MlcError
 from .graph import Graph, Node, Value
 from .op import ASSOCIATIVE, COMMUTATIVE, Function, Op
@@ -30,7 +30,7 @@ class _Tracer(Builder):
     multiplies = False  # whether `x / c` is recorded as `x * (1 / c)`
 
     def const(self, data: Any, dtype: Any = None) -> Value:
-        return self.graph.constant(np.asarray(data))
+        return self.graph.constant(as_array(data))
 
     def _emit(
         self, op: Op, values: list[Any], attrs: dict[str, Any], types: Sequence[Type] | None

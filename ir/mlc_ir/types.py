@@ -48,7 +48,14 @@ def parse_dtype(name: str) -> np.dtype[Any]:
 
 @dataclass(frozen=True, slots=True, init=False)
 class Type:
-    """`shape=None` is an unknown rank. In a container, dtype and shape describe the elements."""
+    """What is known of a value.
+
+    Attributes:
+        dtype: NumPy's; None if it is unknown.
+        shape: for each axis an integer, a symbol or None; None as a whole for an unknown rank.
+        container: "" for a tensor, or else "sequence", "optional" or "optional_sequence". Then
+            dtype and shape describe the elements.
+    """
 
     dtype: np.dtype[Any] | None
     shape: Shape | None

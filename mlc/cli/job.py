@@ -24,7 +24,12 @@ from .progress import showing_progress
 
 
 class Job:
-    """One run of a command. `options` holds what was given, as arguments of `mlc.compile`."""
+    """One run of a command.
+
+    Attributes:
+        source: the path that was given as MODEL.
+        options: the other things that were given, as arguments of `mlc.compile`.
+    """
 
     def __init__(self, source: Path, options: dict[str, Any], inputs: Path | None = None) -> None:
         self.source, self._inputs = source, inputs

@@ -88,7 +88,12 @@ class _Segment:
 
 
 class Plan:
-    """Immutable once made, so calls may overlap."""
+    """A model, compiled for some input sizes. It is immutable once made, so calls may overlap.
+
+    Attributes:
+        remarks: those of the lowering passes.
+        outputs: the type of each output, by name.
+    """
 
     def __init__(self, graph: Graph, inputs: Sequence[Value | Type], context: Context) -> None:
         graph = specialize(graph, inputs)

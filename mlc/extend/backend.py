@@ -12,8 +12,15 @@ from mlc_ir import VIEW, Array, Graph, Node
 
 
 class Backend(ABC):
+    """Turns graphs into executables. A plugin registers an instance of a subclass.
+
+    Attributes:
+        name: what `--backend` calls it.
+        priority: "auto" takes the backend with the highest.
+    """
+
     name: str
-    priority = 0  # "auto" takes the highest
+    priority = 0
 
     @abstractmethod
     def claims(self, node: Node) -> bool:
@@ -33,10 +40,15 @@ class Backend(ABC):
 
 
 class Executable(ABC):
-    """A compiled segment. Calls may overlap. It is cached on disk if it can be pickled."""
+    """A compiled segment. Calls may overlap. It is cached on disk if it can be pickled.
+
+    Attributes:
+        steps: its kernels in running order, for reports.
+        memory: the bytes of working memory that one call needs.
+    """
 
     steps: Sequence[Step] = ()
-    memory = 0  # bytes of working memory that one call needs
+    memory = 0
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -49,17 +61,29 @@ class Executable(ABC):
 
 @dataclass(frozen=True)
 class Step:
-    """One kernel of a plan, as reports show it."""
+    """One kernel of a plan, as reports show it. A backend makes one with `Step.of`.
+
+    Attributes:
+        ops: the names of the ops that it runs, in order.
+        sources: the names of the nodes of the user's model that it computes.
+        outputs: the names of the tensors that it stores.
+        shape: their types, as text.
+        flops: the operations of the direct method, whatever the backend really does.
+        bytes: what it reads and writes, weights included, once each.
+        method: how the backend does it, in a few words, or "interpreter".
+        code: its generated code, as text.
+        memory: the bytes of the tensors that are alive while it runs.
+    """
 
     ops: tuple[str, ...]
-    sources: tuple[str, ...]  # the nodes of the user's model that it computes
-    outputs: tuple[str, ...]  # the names of the tensors that it stores
+    sources: tuple[str, ...]
+    outputs: tuple[str, ...]
     shape: str
     flops: int
-    bytes: int  # read and written, weights included
-    method: str = ""  # how the backend does it
+    bytes: int
+    method: str = ""
     code: str = ""
-    memory: int = 0  # bytes of tensors that are alive while it runs
+    memory: int = 0
 
     @staticmethod
     def of(node: Node, method: str = "", code: str = "", memory: int = 0) -> Step:

@@ -38,24 +38,41 @@ class Options:
 
 @dataclass(frozen=True)
 class Remark:
-    """What a pass did or declined to do, on which node, and why."""
+    """What a pass did or declined to do, on which node, and why. See `Context.remark`.
 
-    by: str  # the pass
+    Attributes:
+        by: the name of the pass.
+        kind: a word to select by, such as "rewrite", "stop" or "boundary".
+        node: the label of the node that it is about, or "".
+        message: a sentence for people.
+        facts: the same for programs, as values that JSON can hold.
+    """
+
+    by: str
     kind: str
     node: str
     message: str
-    facts: Mapping[str, Any]  # values that JSON can hold
+    facts: Mapping[str, Any]
 
 
 @dataclass
 class Context(ABC):
-    """What needs the whole compiler is abstract here, and supplied by mlc/compilation.py."""
+    """One compilation, as passes, importers, exporters and backends see it.
+
+    What needs the whole compiler is abstract here, and supplied by mlc/compilation.py.
+
+    Attributes:
+        options: the arguments of `mlc.compile`, as attributes, without `plugins`.
+        cache: remembers arrays and bytes between compilations.
+        remarks: those made so far.
+        files: what an importer has read beside its source, which the cache checks.
+    """
 
     options: Options
     registry: Registry
     cache: Cache = field(default_factory=Cache)
     remarks: list[Remark] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)  # what an importer read beside its source
+    files: list[Path] = field(default_factory=list)
     running: str = ""  # the name of the current pass
 
     @property

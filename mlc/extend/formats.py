@@ -12,18 +12,32 @@ from mlc_ir import Graph, MlcError
 
 @dataclass(frozen=True)
 class Importer:
-    """`source` is a Path that exists, or whatever object the user gave."""
+    """Reads a model format. A source is a Path that exists, or the object that the user gave.
+
+    Attributes:
+        name: the format's.
+        accepts: `accepts(source)` judges by content, quickly and with no heavy import.
+        load: `load(source, context)` returns the graph.
+    """
 
     name: str
-    accepts: Callable[[Any], bool]  # judges by content, quickly and with no heavy import
-    load: Callable[[Any, Any], Graph]  # given the source and a Context
+    accepts: Callable[[Any], bool]
+    load: Callable[[Any, Any], Graph]
 
 
 @dataclass(frozen=True)
 class Exporter:
+    """Writes a model format.
+
+    Attributes:
+        name: the format's.
+        suffixes: those of the files that it writes, such as (".onnx",).
+        save: `save(graph, path, context)`, which may edit the graph.
+    """
+
     name: str
     suffixes: tuple[str, ...]
-    save: Callable[[Graph, Path, Any], None]  # also given a Context; may edit the graph
+    save: Callable[[Graph, Path, Any], None]
 
 
 class ShapesNeeded(MlcError):

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from mlc_ir import MlcError
-from mlc_ir.attributes import annotation
+from mlc_ir.op import annotation
 
 from ..errors import unknown
 from .passes import Pass

@@ -18,16 +18,27 @@ STAGES = PORTABLE + LOWERING
 
 @dataclass(frozen=True)
 class Pass:
-    """`run(graph, context)` edits the graph. Its keyword-only parameters are the options."""
+    """One step of a compilation, made by `graph_pass`, `rewrite_pass` or `fusion_policy`.
+
+    Attributes:
+        name: a word, by which `--pass` and `--skip-pass` choose it.
+        run: `run(graph, context)` edits the graph. Its keyword-only parameters are the options.
+        stage: "analyse", "rewrite", "simplify", "lower" or "fuse".
+        before: the names of passes that must run later.
+        after: the names of passes that must run earlier.
+        default: if false, it runs only when it is named.
+        max_error: by how much it may change an output, as a share of its largest element.
+        rules: those that it applies, which `mlc opt --explain` asks.
+    """
 
     name: str
     run: Callable[..., object]
     stage: str = "rewrite"
     before: Sequence[str] = ()
     after: Sequence[str] = ()
-    default: bool = True  # if not, it runs only when it is named
-    max_error: float = 0.0  # by which it may change an output, as a share of its largest element
-    rules: Sequence[Rule] = ()  # what `mlc opt --explain` asks
+    default: bool = True
+    max_error: float = 0.0
+    rules: Sequence[Rule] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.replace("-", "_").isidentifier():

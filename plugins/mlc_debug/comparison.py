@@ -24,10 +24,20 @@ STORED, FED = "debug/stored/", "debug/fed/"  # begin the names of the added outp
 
 @dataclass(frozen=True)
 class Boundary:
-    kernel: int  # its index in the plan's steps
+    """One stored tensor, compared with the reference's.
+
+    Attributes:
+        kernel: the index in the plan's steps of the kernel that stores it.
+        step: that kernel.
+        tensor: its name in the source.
+        error: the largest difference, as a share of the reference's largest element.
+        diverges: whether that is beyond the tolerance.
+    """
+
+    kernel: int
     step: Step
     tensor: str
-    error: float  # the largest difference, as a share of the reference's largest element
+    error: float
     diverges: bool
 
     def __str__(self) -> str:

@@ -21,6 +21,16 @@ class BadName(MlcError, ValueError):
 
 
 class DebugName(NamedTuple):
+    """The parts of `[device:]node:slot[:debug_op][exec_index]`.
+
+    Attributes:
+        device: what stands before the node, if anything.
+        node: the node's name.
+        slot: which of its results.
+        debug_op: what is recorded of the tensor.
+        exec_index: which execution, for a node in a loop.
+    """
+
     device: str | None
     node: str
     slot: int

@@ -27,11 +27,22 @@ CAUSES = {
 
 @dataclass(frozen=True)
 class Finding:
+    """The first node that gives a NaN or an infinity.
+
+    Attributes:
+        node: its name.
+        op: its op's name.
+        cause: a key of CAUSES.
+        execution: which of its executions, for a node in a loop.
+        inputs: the DebugNumericSummary of each input, by name.
+        outputs: the same for its results.
+    """
+
     node: str
     op: str
-    cause: str  # a key of CAUSES
+    cause: str
     execution: int
-    inputs: dict[str, Array]  # the DebugNumericSummary of each, by name
+    inputs: dict[str, Array]
     outputs: dict[str, Array]
 
     def __str__(self) -> str:

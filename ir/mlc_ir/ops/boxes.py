@@ -18,6 +18,11 @@ def non_max_suppression(
     *,
     center_point_box: bool = False,
 ) -> Array:
+    """ONNX's NonMaxSuppression: rows of (image, class, box), best first.
+
+    For each class it keeps at most `most` boxes that score above `lowest`, and drops those whose
+    intersection over union with a better one is above `overlap`.
+    """
     a, b = boxes[..., :2], boxes[..., 2:]
     low, high = (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
     areas, chosen = (high - low).prod(-1), []

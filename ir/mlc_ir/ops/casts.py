@@ -39,6 +39,7 @@ def convert(op: Builder, x: Value, to: np.dtype[Any], **rounding: Any) -> Value:
 def cast_like(
     op: Builder, x: Value, like: Value, *, saturate: bool = True, round_mode: str = "up"
 ) -> Value:
+    """`x` in the dtype of `like`. The attributes are those of `cast_float8`."""
     return convert(op, x, like.dtype, saturate=saturate, round_mode=round_mode)
 
 
@@ -50,4 +51,5 @@ def _bit_cast_type(x: Value, *, to: np.dtype[Any]) -> Type:
 
 @primitive(ELEMENTWISE, infer=_bit_cast_type)
 def bit_cast(x: Array, *, to: np.dtype[Any]) -> Array:
+    """The same bits, read as the dtype `to`, which has the same size."""
     return x.view(np.uint8) != 0 if to.kind == "b" else x.view(to).copy()

@@ -19,6 +19,7 @@ rank_keeping = composite(INLINE, fallback=same_rank)
 
 @composite(INLINE, fallback=lambda x, shape, **_: Type(x.type.dtype, unknown_dims(shape)))
 def reshape_to(op: Builder, x: Value, shape: Value, *, allowzero: bool = False) -> Value:
+    """`reshape`, with the shape as an operand. A 0 keeps the input's size, unless `allowzero`."""
     return op.reshape(x, shape=[size if size or allowzero else None for size in ints(shape)])
 
 
@@ -30,6 +31,7 @@ def _expand_type(x: Value, shape: Value) -> Type:
 
 @composite(INLINE, fallback=_expand_type)
 def expand_to(op: Builder, x: Value, shape: Value) -> Value:
+    """`broadcast`, with the shape as an operand."""
     return op.broadcast(x, shape=ints(shape))
 
 
@@ -39,6 +41,7 @@ def _filled_type(shape: Value, *, value: Array | None) -> Type:
 
 @composite(INLINE, fallback=_filled_type)
 def constant_of_shape(op: Builder, shape: Value, *, value: Array | None = None) -> Value:
+    """A tensor of that shape, filled with `value` (default: a float32 zero)."""
     sizes = ints(shape)
     return op.broadcast(np.float32(0) if value is None else value.reshape(()), shape=sizes)
 
@@ -51,27 +54,32 @@ def _ranked(x: Value, axes: Value | None, sign: int) -> Type:
 
 @composite(INLINE, fallback=lambda x, axes=None: _ranked(x, axes, -1))
 def squeeze_by(op: Builder, x: Value, axes: Value | None = None) -> Value:
+    """`squeeze`, with the axes as an operand."""
     return op.squeeze(x, axes=(axes and ints(axes)) or None)
 
 
 @composite(INLINE, fallback=lambda x, axes: _ranked(x, axes, 1))
 def unsqueeze_by(op: Builder, x: Value, axes: Value) -> Value:
+    """`unsqueeze`, with the axes as an operand."""
     return op.unsqueeze(x, axes=ints(axes))
 
 
 @composite(INLINE, fallback=lambda x, *, axis: Type(x.type.dtype, (None, None)))
 def flatten(op: Builder, x: Value, *, axis: int = 1) -> Value:
+    """A matrix: the axes before `axis` make its rows, and the others its columns."""
     axis = axis if axis == x.rank else normal_axis(axis, x.rank)
     return op.reshape(x, shape=(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @composite(INLINE, infer=lambda x: Type(np.int64, ()))
 def size(op: Builder, x: Value) -> Value:
+    """The number of elements, as an int64."""
     return op.const(x.size, np.int64)
 
 
 @composite(INLINE)
 def reverse_axes(op: Builder, x: Value) -> Value:
+    """`x` with its axes in reverse order."""
     return op.transpose(x, perm=range(x.rank)[::-1])
 
 
@@ -101,6 +109,7 @@ def slice_by(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
+    """ONNX's Slice: `slice` on several axes, with the bounds as operands."""
     count = len(ints(starts))
     where, strides = ints(axes) if axes else range(count), ints(steps) if steps else [1] * count
     for bounds in [
@@ -120,7 +129,10 @@ def pad_by(
     *,
     mode: str = "constant",
 ) -> Value:
-    """A negative pad crops."""
+    """ONNX's Pad: `pad`, with all the befores and then all the afters as an operand.
+
+    A negative pad crops.
+    """
     sizes, fill = ints(pads), value.array.item() if value and value.array.size else 0
     half = len(sizes) // 2
     where = [normal_axis(axis, x.rank) for axis in ints(axes)] if axes else range(half)
@@ -143,6 +155,7 @@ def pad_by(
 def split_by(
     op: Builder, x: Value, sizes: Value | None = None, *, axis: int = 0, num_outputs: int
 ) -> Any:
+    """`split`, with the sizes as an operand, or else into `num_outputs` equal parts."""
     if sizes is not None and sizes.array.size:
         if sizes.size != num_outputs:
             raise MlcError(f"it has {sizes.size} sizes for {num_outputs} outputs")
@@ -158,6 +171,7 @@ def split_by(
 
 @rank_keeping
 def tile(op: Builder, x: Value, repeats: Value) -> Value:
+    """`x`, repeated `repeats[i]` times along each axis `i`."""
     pairs = list(zip(ints(repeats), x.shape, strict=True))
     x = op.reshape(x, shape=[n for _, size in pairs for n in (1, size)])
     x = op.broadcast(x, shape=[n for pair in pairs for n in pair])
@@ -174,11 +188,13 @@ def _range_type(start: Value, limit: Value, delta: Value, **_: Any) -> Type:
 
 @primitive(infer=_range_type)
 def arange(start: Array, limit: Array, delta: Array) -> Array:
+    """The numbers from `start` in steps of `delta`, up to but without `limit`."""
     return np.arange(start.item(), limit.item(), delta.item()).astype(start.dtype)
 
 
 @composite(fallback=same_rank)
 def depth_to_space(op: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    """ONNX's DepthToSpace: channels become blocks of pixels. `mode` is "DCR" or "CRD"."""
     (n, c, h, w), b = x.shape, blocksize
     depth = c // b**2
     shape, perm = {
@@ -191,6 +207,7 @@ def depth_to_space(op: Builder, x: Value, *, blocksize: int, mode: str = "DCR") 
 
 @composite(fallback=same_rank)
 def space_to_depth(op: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    """The inverse of `depth_to_space`."""
     (n, c, h, w), b = x.shape, blocksize
     perm = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
     blocks = op.transpose(op.reshape(x, shape=(n, c, h // b, b, w // b, b)), perm=perm)

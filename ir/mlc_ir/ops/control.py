@@ -17,7 +17,13 @@ from ..op import INLINE, REQUIRED, Op, composite, primitive
 from ..types import Array, Dim, Type
 
 # A foreign node that can be rewritten and exported, but not run. Its types are given.
-opaque = Op("opaque", frozenset(), (0, math.inf), {"kind": REQUIRED, "domain": "", "fields": None})
+opaque = Op(
+    "opaque",
+    frozenset(),
+    (0, math.inf),
+    {"kind": REQUIRED, "domain": "", "fields": None},
+    doc="A foreign op, with its attributes in `fields`. It can be rewritten and exported, not run.",
+)
 
 
 def _shapeless(type: Type) -> Type:
@@ -59,7 +65,10 @@ def run_if(condition: Array, *inputs: Any, then: Subgraph, otherwise: Subgraph) 
 def if_(
     op: Builder, condition: Value, *inputs: Value, then: Graph, otherwise: Graph
 ) -> list[Value]:
-    """Both branches take all the inputs."""
+    """The results of `then` if the condition holds, or else those of `otherwise`.
+
+    Both branches take all the inputs.
+    """
     return op.inline(then if condition.array.item() else otherwise, inputs)
 
 

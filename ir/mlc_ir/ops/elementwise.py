@@ -39,7 +39,10 @@ def _ufuncs(names: str, kinds: str, *traits: str, result: Any = None) -> list[Op
     """Ops that are NumPy ufuncs, given as `name` or `name=ufunc`."""
     pairs = [(entry.split("=")[0], getattr(np, entry.split("=")[-1])) for entry in names.split()]
     infer, marks = broadcasting(kinds, result), frozenset({ELEMENTWISE, *traits})
-    return [Op(name, marks, (f.nin, f.nin), {}, infer, f) for name, f in pairs]
+    return [
+        Op(name, marks, (f.nin, f.nin), {}, infer, f, doc=f"NumPy's `{f.__name__}`.")
+        for name, f in pairs
+    ]
 
 
 OPS = [
@@ -60,7 +63,7 @@ OPS = [
 
 @primitive(ELEMENTWISE, infer=broadcasting(NUMBERS))
 def div(x: Array, y: Array) -> Array:
-    """Integers round toward zero, and give 0 when divided by zero."""
+    """`x / y`. Integers round toward zero, and give 0 when divided by zero."""
     return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
 
 
@@ -70,7 +73,7 @@ def _pow_type(x: Value, y: Value) -> Type:
 
 @primitive(ELEMENTWISE, infer=_pow_type)
 def pow_(x: Array, y: Array) -> Array:
-    """The exponent may have another dtype."""
+    """`x ** y`, in the dtype of `x`. The exponent may have another dtype."""
     if x.dtype.kind in "iu" and y.dtype.kind in "iu" and (y < 0).any():
         y = y.astype(np.float64)
     return np.asarray(np.power(x, y)).astype(x.dtype, copy=False)
@@ -78,12 +81,14 @@ def pow_(x: Array, y: Array) -> Array:
 
 @primitive(ELEMENTWISE, infer=broadcasting(FLOATS))
 def sigmoid(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`."""
     return (1 / (1 + np.exp(-x))).astype(x.dtype, copy=False)
 
 
 @primitive(ELEMENTWISE, infer=broadcasting(NUMBERS))
 def erf(x: Array) -> Array:
-    """NumPy has none. Every term of this series is positive, and erf(6) rounds to 1."""
+    """The error function."""
+    # NumPy has none. Every term of this series is positive, and erf(6) rounds to 1.
     z = np.clip(x.astype(np.float64), *((-6, 6) if x.itemsize == 8 else (-4, 4)))
     square, total = z * z, np.ones_like(z)
     for n in range(100 if x.itemsize == 8 else 44, 0, -1):
@@ -100,9 +105,11 @@ def _where_type(condition: Value, x: Value, y: Value) -> Type:
 
 @primitive(ELEMENTWISE, infer=_where_type)
 def where(condition: Array, x: Array, y: Array) -> Array:
+    """`x` where the boolean `condition` holds, and `y` elsewhere."""
     return np.where(condition, x, y)
 
 
 @primitive(ELEMENTWISE, infer=lambda x, *, to: Type(to, x.type.shape))
 def cast(x: Array, *, to: np.dtype[Any]) -> Array:
+    """`x` in the dtype `to`. A float becomes an integer by rounding toward zero."""
     return x.astype(to)

@@ -31,7 +31,10 @@ def _elements(x: Array, indices: Array, *, axis: int) -> Array:
 
 @composite(infer=_elements_type, evaluate=_elements)
 def gather_elements(op: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    """With constant indices, as for relative positions, it is a plain gather."""
+    """NumPy's `take_along_axis`.
+
+    With constant indices, as for relative positions, it is a plain gather.
+    """
     at = zip(x.shape, element_index(indices.array, axis), strict=True)
     places = np.ravel_multi_index([np.arange(size)[index] for size, index in at], x.shape)
     return op.gather(op.reshape(x, shape=(x.size,)), places)
@@ -48,6 +51,7 @@ def _gather_nd_type(x: Value, indices: Value, *, batch_dims: int) -> Type:
 
 @primitive(infer=_gather_nd_type)
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    """ONNX's GatherND: the last axis of `indices` holds coordinates in `x`."""
     batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return x[(*batch, *np.moveaxis(indices, -1, 0))]
 
@@ -70,11 +74,16 @@ def scattered(x: Array, at: Any, updates: Array, reduction: str) -> Array:
 def scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Array:
+    """A copy of `x` with `updates` where `gather_elements` would read.
+
+    `reduction` joins them to what is there: "none", "add", "mul", "max", "min" or "mean".
+    """
     return scattered(x, element_index(indices, axis), updates, reduction)
 
 
 @primitive(infer=same_type)
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    """A copy of `x` with `updates` where `gather_nd` would read. See `scatter_elements`."""
     at = (np.zeros(indices.shape[:-1], int), *np.moveaxis(indices, -1, 0))
     return scattered(x[None], at, updates, reduction)[0]
 
@@ -88,6 +97,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Array:
+    """ONNX's TensorScatter: `cache` with `update` along `axis`, from each batch entry's start."""
     starts = np.zeros(len(cache), int) if starts is None else starts
     at = starts[:, None] + np.arange(update.shape[axis])
     at = at % cache.shape[axis] if mode == "circular" else np.where(at < 0, cache.shape[axis], at)
@@ -98,6 +108,7 @@ def tensor_scatter(
 
 @primitive(infer=same_type)
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
+    """Reverses the first `lengths[i]` steps of each batch entry `i`."""
     rows = np.moveaxis(x, (time_axis, batch_axis), (0, 1))
     if lengths.shape != rows.shape[1:2] or ((lengths < 0) | (lengths > len(rows))).any():
         raise ValueError(f"each sequence needs one length, from 0 to {len(rows)}")
@@ -115,7 +126,10 @@ def _top_k_types(x: Value, k: Value, *, axis: int, **_: Any) -> list[Type]:
 
 @primitive(infer=_top_k_types)
 def top_k(x: Array, k: Array, *, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
-    """Sorted. Of equal elements, the earlier comes first."""
+    """The `k` largest or smallest elements along `axis`, and their indices.
+
+    Sorted. Of equal elements, the earlier comes first.
+    """
     if not 0 <= k.item() <= x.shape[axis]:
         raise ValueError(f"it cannot take {k.item()} of {x.shape[axis]} elements")
     order = np.argsort(np.flip(x, axis) if largest else x, axis, kind="stable")
@@ -126,6 +140,7 @@ def top_k(x: Array, k: Array, *, axis: int = -1, largest: bool = True) -> tuple[
 
 @primitive(infer=lambda x: Type(np.int64, (None if x.type.shape is None else x.rank, None)))
 def non_zero(x: Array) -> Array:
+    """The coordinates of the elements that are not zero, as [rank, count]."""
     return np.argwhere(x).T.astype(np.int64)
 
 
@@ -135,11 +150,13 @@ def _selected_type(x: Value, *_: Value, axis: int | None) -> Type:
 
 @primitive(infer=_selected_type)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    """The slices along `axis` for which `condition` holds. With no axis, `x` is flattened."""
     return np.compress(condition, x, axis)
 
 
 @primitive(infer=lambda x, *, axis, **_: [_selected_type(x, axis=axis), *[Type("i8", [None])] * 3])
 def unique(x: Array, *, axis: int | None = None, sorted: bool = True) -> tuple[Array, ...]:
+    """The distinct elements or slices, their first indices, the inverse, and their counts."""
     y, first, inverse, counts = np.unique(x, True, True, True, axis)
     order = np.arange(len(first)) if sorted else np.argsort(first)
     indices = (first[order], np.argsort(order)[inverse.reshape(-1)], counts[order])
@@ -154,12 +171,14 @@ def _diagonals(op: Builder, x: Value) -> Value:
 
 @composite(fallback=same_type)
 def trilu(op: Builder, x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
+    """The upper or lower triangle of each matrix, from the diagonal `k`. The rest is zero."""
     height = _diagonals(op, x) - (op.reshape(k, shape=()) if k else 0)
     return op.where(height >= 0 if upper else height <= 0, x, op.const(0, x.dtype))
 
 
 @composite(fallback=lambda x, *, dtype, k: Type(dtype or x.type.dtype, x.type.shape))
 def eye_like(op: Builder, x: Value, *, dtype: np.dtype[Any] | None = None, k: int = 0) -> Value:
+    """A matrix of the shape of `x`, with ones on the diagonal `k` and zeros elsewhere."""
     return op.cast(op.equal(_diagonals(op, x), k), to=dtype or x.dtype)
 
 
@@ -170,6 +189,7 @@ def _one_hot_type(indices: Value, depth: Value, values: Value, *, axis: int) -> 
 
 @composite(fallback=_one_hot_type)
 def one_hot(op: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    """A new `axis` of size `depth`, with `values[1]` at each index and `values[0]` elsewhere."""
     count, axis = int(depth.array.item()), normal_axis(axis, indices.rank + 1)
     at = op.unsqueeze(as_dtype(op, indices, np.int64), axes=(axis,))
     classes = along(op, op.arange(0, count, 1), axis, at.rank)

@@ -27,6 +27,7 @@ def _matmul_type(a: Value, b: Value) -> Type:
 
 @primitive(infer=_matmul_type)
 def matmul(a: Array, b: Array) -> Array:
+    """NumPy's `a @ b`: matrix products, whose leading axes broadcast."""
     if a.dtype.kind in "fV" and a.itemsize < 4:
         return np.matmul(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)
     return np.matmul(a, b)
@@ -44,6 +45,7 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Value:
+    """`alpha * a @ b + beta * c`, where `a` and `b` may be transposed first."""
     if trans_a and a.rank > 1:
         a = op.transpose(a, perm=(*range(a.rank - 2), a.rank - 1, a.rank - 2))
     y = a @ (op.transpose(b, perm=(1, 0)) if trans_b else b)
@@ -71,12 +73,14 @@ reduction = primitive(infer=reduced_type)
 
 @reduction
 def reduce_sum(x: Array, *, axes: Ints | None = None, keepdims: bool = True) -> Array:
+    """The sum over `axes`: `None` is all of them, and `()` none. `keepdims` leaves sizes of 1."""
     wide = np.float64 if x.dtype.kind in "fV" else x.dtype
     return np.asarray(np.sum(x, axes, wide, keepdims=bool(keepdims))).astype(x.dtype)
 
 
 @reduction
 def reduce_prod(x: Array, *, axes: Ints | None = None, keepdims: bool = True) -> Array:
+    """The product over `axes`, which are as for `reduce_sum`."""
     wide = np.float32 if x.dtype.kind in "fV" and x.itemsize < 4 else x.dtype
     return np.asarray(np.prod(x, axes, wide, keepdims=bool(keepdims))).astype(x.dtype)
 
@@ -90,11 +94,13 @@ def extreme(dtype: np.dtype[Any], sign: int) -> Any:
 
 @reduction
 def reduce_max(x: Array, *, axes: Ints | None = None, keepdims: bool = True) -> Array:
+    """The maximum over `axes`, which are as for `reduce_sum`."""
     return np.max(x, axes, keepdims=bool(keepdims), initial=extreme(x.dtype, -1))
 
 
 @reduction
 def reduce_min(x: Array, *, axes: Ints | None = None, keepdims: bool = True) -> Array:
+    """The minimum over `axes`, which are as for `reduce_sum`."""
     return np.min(x, axes, keepdims=bool(keepdims), initial=extreme(x.dtype, 1))
 
 
@@ -111,6 +117,7 @@ def like(op: Builder, x: Value, model: Value) -> Value:
 
 @composite(infer=reduced_type)
 def reduce_mean(op: Builder, x: Value, *, axes: Ints | None = None, keepdims: bool = True) -> Value:
+    """The mean over `axes`, which are as for `reduce_sum`."""
     count = x.size if axes is None else math.prod(x.shape[axis] for axis in axes)
     return like(op, op.reduce_sum(widened(op, x), axes=axes, keepdims=keepdims) / count, x)
 
@@ -123,6 +130,7 @@ def _softmax_type(x: Value, *, axis: int) -> Type:
 
 @composite(infer=_softmax_type)
 def softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
+    """`exp(x)`, divided by its sum along `axis`."""
     wide = widened(op, x)
     e = op.exp(wide - op.reduce_max(wide, axes=(axis,)))
     return like(op, e / op.reduce_sum(e, axes=(axis,)), x)
@@ -138,7 +146,7 @@ def layer_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
 ) -> Value:
-    """Normalises over `axis` and all later axes."""
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, over `axis` and all later axes."""
     axes, wide = range(normal_axis(axis, x.rank), x.rank), widened(op, x)
     centred = wide - op.reduce_mean(wide, axes=axes)
     y = like(op, centred / op.sqrt(op.reduce_mean(centred * centred, axes=axes) + epsilon), x)
@@ -157,7 +165,7 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
 ) -> Value:
-    """With stored statistics, and channels on axis 1."""
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with channels on axis 1."""
     wide, shape = widened(op, x), (-1, *[1] * (x.rank - 2))
     scale, bias, mean, variance = (
         op.reshape(like(op, v, wide), shape=shape) for v in (scale, bias, mean, variance)
@@ -170,7 +178,7 @@ def batch_norm(
 def attention(
     op: Builder, q: Value, kt: Value, v: Value, mask: Value | None = None, *, scale: float = 1.0
 ) -> Value:
-    """softmax(q @ kt * scale + mask) @ v. The keys come transposed: [..., depth, keys]."""
+    """`softmax(q @ kt * scale + mask) @ v`. The keys come transposed: [..., depth, keys]."""
     scores = q @ kt if scale == 1 else q @ kt * scale
     return op.softmax(scores if mask is None else scores + mask) @ v
 
@@ -185,7 +193,7 @@ def _resample_type(x: Value, indices: Value, weights: Value, *, axis: int) -> Ty
 
 @primitive(infer=_resample_type)
 def resample(x: Array, indices: Array, weights: Array, *, axis: int) -> Array:
-    """One axis of a resize: result[i] is the sum over t of x[indices[i, t]] * weights[i, t]."""
+    """One axis of a resize: `result[i]` is the sum of `x[indices[i, t]] * weights[i, t]`."""
     shape = (-1, *[1] * (x.ndim - 1 - axis % x.ndim))
     taps = zip(indices.T, weights.T, strict=True)
     return np.asarray(sum(np.take(x, i, axis) * w.reshape(shape) for i, w in taps), x.dtype)

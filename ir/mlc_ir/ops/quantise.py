@@ -55,6 +55,7 @@ def quantize_linear(
     precision: np.dtype[Any] | None = None,
     saturate: bool = True,
 ) -> Value:
+    """`round(x / scale) + zero`, saturated: by tensor, along `axis`, or in blocks along it."""
     to = _quantised_type(x, scale, zero, output_dtype=output_dtype).dtype
     is_usable = scale.dtype.itemsize > 1 and scale.dtype.kind != "i"
     precision = precision or (scale.dtype if is_usable else np.dtype(np.float32))
@@ -90,6 +91,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: np.dtype[Any] | None = None,
 ) -> Value:
+    """`(x - zero) * scale`: by tensor, along `axis`, or in blocks along it."""
     factor = _spread(op, as_dtype(op, scale, np.float32), x, axis, block_size)
     y = _centred(op, x, zero, np.float32, axis, block_size) * factor
     return as_dtype(op, y, output_dtype or scale.dtype)
@@ -99,12 +101,17 @@ def dequantize_linear(
 def matmul_integer(
     op: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
+    """`(a - a_zero) @ (b - b_zero)`, in int32."""
     y = _centred(op, a, a_zero, np.float64, -2) @ _centred(op, b, b_zero, np.float64, -1)
     return op.cast(y, to=np.dtype(np.int32))
 
 
 @composite(fallback=lambda *inputs: Type(inputs[7].type.dtype))
 def qlinear_matmul(op: Builder, *inputs: Value) -> Value:
+    """A product of quantised matrices, quantised again.
+
+    The inputs are a, a_scale, a_zero, b, b_scale, b_zero, y_scale and y_zero.
+    """
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
     y = _centred(op, a, a_zero, np.float64, -2) @ _centred(op, b, b_zero, np.float64, -1)
     factor = _spread(op, as_float(op, a_scale), a, -2) * _spread(op, as_float(op, b_scale), b, -1)
@@ -125,6 +132,7 @@ def conv_integer(
     dilations: Ints | None = None,
     groups: int = 1,
 ) -> Value:
+    """`conv(x - x_zero, w - w_zero)`, in int32."""
     x, w = _centred(op, x, x_zero, np.float64, 1), _centred(op, w, w_zero, np.float64, 0)
     y = op.conv(x, w, strides=strides, pads=pads, dilations=dilations, groups=groups)
     return op.cast(op.round(y), to=np.dtype(np.int32))
@@ -139,6 +147,10 @@ def qlinear_conv(
     dilations: Ints | None = None,
     groups: int = 1,
 ) -> Value:
+    """A convolution of quantised tensors, quantised again.
+
+    The inputs are x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero and perhaps a bias.
+    """
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
     window = {"strides": strides, "pads": pads, "dilations": dilations, "groups": groups}
     y = op.conv_integer(x, w, x_zero, w_zero, **window)

@@ -36,7 +36,7 @@ def reduce_by(
     return op.emit(kind, [x], {"axes": listed, "keepdims": keepdims})
 
 
-def _reduction(name: str, formula: Callable[..., Value]) -> Op:
+def _reduction(name: str, meaning: str, formula: Callable[..., Value]) -> Op:
     """`formula(op, x, total)` gives the result, where `total` sums over the axes."""
 
     def reduce(op: Builder, x: Value, *, axes: Ints | None = None, keepdims: bool = True) -> Value:
@@ -46,15 +46,15 @@ def _reduction(name: str, formula: Callable[..., Value]) -> Op:
         is_exact = x.dtype.kind in "iu" and name in ("reduce_l1", "reduce_sum_square")
         return as_dtype(op, formula(op, x if is_exact else as_float(op, x), total), x.dtype)
 
-    reduce.__name__ = name
+    reduce.__name__, reduce.__doc__ = name, f"`{meaning}` over `axes`, as for `reduce_sum`."
     return composite()(reduce)
 
 
 OPS = [
-    _reduction("reduce_l1", lambda op, x, total: total(op.abs(x))),
-    _reduction("reduce_l2", lambda op, x, total: op.sqrt(total(x * x))),
-    _reduction("reduce_sum_square", lambda op, x, total: total(x * x)),
-    _reduction("reduce_log_sum", lambda op, x, total: op.log(total(x))),
+    _reduction("reduce_l1", "sum(abs(x))", lambda op, x, total: total(op.abs(x))),
+    _reduction("reduce_l2", "sqrt(sum(x * x))", lambda op, x, total: op.sqrt(total(x * x))),
+    _reduction("reduce_sum_square", "sum(x * x)", lambda op, x, total: total(x * x)),
+    _reduction("reduce_log_sum", "log(sum(x))", lambda op, x, total: op.log(total(x))),
 ]
 
 
@@ -62,6 +62,7 @@ OPS = [
 def reduce_log_sum_exp(
     op: Builder, x: Value, *, axes: Ints | None = None, keepdims: bool = True
 ) -> Value:
+    """`log(reduce_sum(exp(x)))`, without overflow."""
     wide = as_float(op, x)
     top = op.reduce_max(wide, axes=axes)
     top = op.where(op.abs(top) < math.inf, top, 0)  # inf - inf would be NaN
@@ -80,6 +81,7 @@ def _arg_type(x: Value, *, axis: int, keepdims: bool, **_: Any) -> Type:
 def arg_max(
     x: Array, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False
 ) -> Array:
+    """The index of the largest element along `axis`: the first, unless `select_last_index`."""
     at = np.argmax(np.flip(x, axis) if select_last_index else x, axis, keepdims=keepdims)
     return np.asarray(x.shape[axis] - 1 - at if select_last_index else at, np.int64)
 
@@ -88,6 +90,7 @@ def arg_max(
 def arg_min(
     x: Array, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False
 ) -> Array:
+    """The index of the smallest element along `axis`: the first, unless `select_last_index`."""
     at = np.argmin(np.flip(x, axis) if select_last_index else x, axis, keepdims=keepdims)
     return np.asarray(x.shape[axis] - 1 - at if select_last_index else at, np.int64)
 
@@ -103,16 +106,19 @@ def running(combine: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bo
 
 @primitive(infer=same_type)
 def cum_sum(x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    """Running sums along `axis`. `exclusive` leaves out each element's own term."""
     return running(np.add, x, axis.item(), exclusive, reverse)
 
 
 @primitive(infer=same_type)
 def cum_prod(x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = False) -> Array:
+    """Running products along `axis`. `exclusive` leaves out each element's own factor."""
     return running(np.multiply, x, axis.item(), exclusive, reverse)
 
 
 @primitive(infer=lambda x: Type(x.type.dtype, x.dims[:-2]))
 def det(x: Array) -> Array:
+    """The determinant of each matrix in the last two axes."""
     return np.asarray(np.linalg.det(x.astype(np.float64))).astype(x.dtype)
 
 
@@ -152,7 +158,7 @@ def _distinct(op: Builder, term: Term, sizes: dict[Any, int]) -> Term:
 
 @composite()
 def einsum(op: Builder, *operands: Value, equation: str) -> Value:
-    """One batched matrix product for each operand after the first."""
+    """NumPy's `einsum`. One batched matrix product for each operand after the first."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = [(x, _labels(text, x.rank)) for x, text in zip(operands, left.split(","), strict=True)]
     pairs = [pair for x, labels in terms for pair in zip(labels, x.shape, strict=True)]

@@ -107,6 +107,7 @@ def resize(
     axes: tuple[int, ...] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Value:
+    """ONNX's Resize: to `sizes` or by `scales`, in the `mode` "nearest", "linear" or "cubic"."""
     where = [normal_axis(axis, x.rank) for axis in axes or range(x.rank)]
     targets = _targets([x.shape[axis] for axis in where], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"

@@ -56,6 +56,7 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool = False,
 ) -> Array:
+    """ONNX's GridSample: images, sampled at the points of `grid`, which run from -1 to 1."""
     sizes, unit = np.array(x.shape[2:], np.float32), (grid[..., ::-1] + np.float32(1)) / 2
     points = np.moveaxis(unit * (sizes - 1) if align_corners else unit * sizes - 0.5, -1, 1)
     y = np.empty((*x.shape[:2], *grid.shape[1:-1]), x.dtype)

@@ -39,6 +39,7 @@ def _shape_type(x: Value) -> Type:
 
 @composite(INLINE, infer=_shape_type)
 def shape(op: Builder, x: Value) -> Value:
+    """The sizes of `x`, as a vector of int64."""
     return op.const(x.shape, np.int64)
 
 
@@ -57,7 +58,10 @@ def _reshape_type(x: Value, *, shape: tuple[int | None, ...]) -> Type:
 
 @primitive(VIEW, infer=_reshape_type)
 def reshape(x: Array, *, shape: tuple[int | None, ...]) -> Array:
-    """One size may be -1, for what is left. None keeps the input's size at that position."""
+    """The same elements in another shape.
+
+    One size may be -1, for what is left. None keeps the input's size at that position.
+    """
     return x.reshape([x.shape[axis] if dim is None else dim for axis, dim in enumerate(shape)])
 
 
@@ -70,6 +74,7 @@ def _transpose_type(x: Value, *, perm: Ints) -> Type:
 
 @primitive(VIEW, infer=_transpose_type)
 def transpose(x: Array, *, perm: Ints) -> Array:
+    """Axis `i` of the result is axis `perm[i]` of `x`."""
     return x.transpose(perm)
 
 
@@ -94,7 +99,10 @@ def _broadcast_type(x: Value, *, shape: Ints) -> Type:
 
 @primitive(VIEW, infer=_broadcast_type)
 def broadcast(x: Array, *, shape: Ints) -> Array:
-    """Broadcasts both ways: a size of 1 in `shape` keeps the input's."""
+    """`x`, repeated to fill `shape`.
+
+    Broadcasts both ways: a size of 1 in `shape` keeps the input's.
+    """
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, shape))
 
 
@@ -108,6 +116,7 @@ def _concat_type(first: Value, *rest: Value, axis: int) -> Type:
 
 @primitive(infer=_concat_type)
 def concat(first: Array, *rest: Array, axis: int) -> Array:
+    """The operands, joined along `axis`."""
     return np.concatenate((first, *rest), axis)
 
 
@@ -124,7 +133,10 @@ def _pad_type(x: Value, *, pads: tuple[Ints, ...], mode: str, value: float) -> T
 
 @primitive(infer=_pad_type)
 def pad(x: Array, *, pads: tuple[Ints, ...], mode: str = "constant", value: float = 0) -> Array:
-    """`pads` holds (before, after) for every axis."""
+    """`x` with a border. `pads` holds (before, after) for every axis.
+
+    `mode` is NumPy's: "constant" (with `value`), "edge", "reflect", "symmetric" or "wrap".
+    """
     fill: dict[str, Any] = {"constant_values": value} if mode == "constant" else {}
     return np.pad(x, pads, mode, **fill) if x.ndim else x  # type: ignore[call-overload]
 
@@ -136,7 +148,10 @@ def _gather_type(x: Value, indices: Value, *, axis: int) -> Type:
 
 @primitive(infer=_gather_type)
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    """Negative indices count from the end. One that is out of range is an error."""
+    """NumPy's `take`: the slices of `x` at `indices` along `axis`.
+
+    Negative indices count from the end. One that is out of range is an error.
+    """
     return np.take(x, indices, axis)
 
 
@@ -150,6 +165,7 @@ def _squeeze_type(x: Value, *, axes: Ints | None) -> Type:
 
 @composite(INLINE, infer=_squeeze_type)
 def squeeze(op: Builder, x: Value, *, axes: Ints | None = None) -> Value:
+    """`x` without these axes of size 1, by default all of them."""
     return op.reshape(x, shape=Value(op.graph, _squeeze_type(x, axes=axes)).shape)
 
 
@@ -162,11 +178,13 @@ def _unsqueeze_type(x: Value, *, axes: Ints) -> Type:
 
 @composite(INLINE, infer=_unsqueeze_type)
 def unsqueeze(op: Builder, x: Value, *, axes: Ints) -> Value:
+    """`x` with new axes of size 1, at these places of the result."""
     return op.reshape(x, shape=Value(op.graph, _unsqueeze_type(x, axes=axes)).shape)
 
 
 @composite(INLINE, fallback=lambda x, *, axis, sizes: [Type(x.type.dtype)] * len(sizes))
 def split(op: Builder, x: Value, *, axis: int, sizes: Ints) -> list[Value]:
+    """One result for each of `sizes`: consecutive slices along `axis`."""
     size = x.dims[normal_axis(axis, x.rank)]
     if min(sizes) < 0 or (isinstance(size, int) and size != sum(sizes)):
         raise MlcError(f"cannot split a size of {size} into {list(sizes)}")

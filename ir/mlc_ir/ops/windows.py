@@ -87,7 +87,9 @@ def convolve(
     groups: int = 1,
     exact: bool = False,
 ) -> Array:
-    """`x` is [batch, *spatial, channels] and `w` is [*kernel, channels / groups, filters].
+    """A convolution with channels last, which `conv` is lowered to.
+
+    `x` is [batch, *spatial, channels] and `w` is [*kernel, channels / groups, filters].
 
     With `exact`, a backend must add up the terms themselves, as Winograd's method does not.
     """
@@ -177,7 +179,10 @@ def conv(
     dilations: Ints | None = None,
     groups: int = 1,
 ) -> Value:
-    """`x` is [batch, channels, *spatial] and `w` is [filters, channels / groups, *kernel]."""
+    """ONNX's Conv.
+
+    `x` is [batch, channels, *spatial] and `w` is [filters, channels / groups, *kernel].
+    """
     window = window_attrs(x, w.shape[2:], strides, pads, dilations)
     w = op.transpose(w, perm=(*range(2, w.rank), 1, 0))
     y = op.convolve(channels_last(op, x), w, groups=groups, **window)
@@ -196,10 +201,12 @@ def conv_transpose(
     dilations: Ints | None = None,
     groups: int = 1,
 ) -> Value:
-    """`w` is [channels, filters / groups, *kernel]. `pads` crop the result; negative ones grow it.
+    """ONNX's ConvTranspose.
 
-    Outputs whose positions are equal modulo the stride form one ordinary convolution. Those
-    phases come as the channels [groups, *strides, width], and are then interleaved.
+    `w` is [channels, filters / groups, *kernel]. `pads` crop the result; negative ones grow it.
+
+    Outputs whose positions are equal modulo the stride form one ordinary convolution. Those phases
+    come as the channels [groups, *strides, width], and are then interleaved.
     """
     (batch, channels, *sizes), (_, width, *kernel) = x.shape, w.shape
     n = len(sizes)
@@ -289,6 +296,7 @@ def max_pool(
     dilations: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Value:
+    """The maximum of each window of [batch, channels, *spatial]."""
     window = window_attrs(x, kernel, strides, pads, dilations, ceil_mode)
     return channels_first(op, op.pool(channels_last(op, x), kind="max", kernel=kernel, **window))
 
@@ -304,6 +312,7 @@ def sum_pool(
     dilations: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Value:
+    """The sum of each window of [batch, channels, *spatial]."""
     window = window_attrs(x, kernel, strides, pads, dilations, ceil_mode)
     return channels_first(op, op.pool(channels_last(op, x), kind="sum", kernel=kernel, **window))
 
@@ -320,6 +329,7 @@ def average_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
+    """The mean of each window of [batch, channels, *spatial], as ONNX's AveragePool."""
     window = window_attrs(x, kernel, strides, pads, dilations, ceil_mode)
     total = op.pool(channels_last(op, widened(op, x)), kind="sum", kernel=kernel, **window)
     # The overhang of ceil_mode never counts, even where the pads do.

@@ -43,7 +43,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    """`x` is [batch, step, width], or is in heads already."""
+    """ONNX's RotaryEmbedding. `x` is [batch, step, width], or is in heads already."""
     heads = x
     if x.rank == 3:
         count = num_heads or x.shape[2] // (2 * cos.shape[-1])
@@ -72,7 +72,7 @@ def rotary_embedding_at(
     is_packed_batching: bool = False,
     scale: float = 1.0,  # ONNX Runtime ignores it too
 ) -> Value:
-    """`positions` may be one number: that of the first step."""
+    """ONNX Runtime's RotaryEmbedding. `positions` may be one number: that of the first step."""
     refuse(is_packed_batching=is_packed_batching)
     if positions.rank < 2:
         positions = op.reshape(positions, shape=(1, 1)) + op.arange(0, x.shape[-2], 1)
@@ -118,7 +118,10 @@ def multi_head_attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
 ) -> list[Value]:
-    """The results are the output, all keys, all values, and the scores before the softmax."""
+    """ONNX Runtime's MultiHeadAttention.
+
+    The results are the output, all keys, all values, and the scores before the softmax.
+    """
     refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     if v is None:  # packed as [batch, step, head, 3 or 2, size]
         packed = k or q
@@ -208,7 +211,9 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int | None = None,
 ) -> list[Value]:
-    """`last` is the position of each batch entry's last token, and `total` the longest's length.
+    """ONNX Runtime's GroupQueryAttention.
+
+    `last` is the position of each batch entry's last token, and `total` the longest's length.
 
     The new caches are as long as `total` or as the old ones, whichever is more. So sizes are known
     where `total` comes from a shape, as it does in generated models, whatever `last` holds.

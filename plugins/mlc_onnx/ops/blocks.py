@@ -62,7 +62,10 @@ def matmul_nbits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
-    """`accuracy_level` allows a kernel to round `a`: 2 to float16, 3 to bfloat16, 4 to int8."""
+    """ONNX Runtime's MatMulNBits: `a` times weights that are quantised in blocks.
+
+    `accuracy_level` allows a kernel to round `a`: 2 to float16, 3 to bfloat16, 4 to int8.
+    """
     refuse(weight_prepacked=weight_prepacked)
     blocks = -(-K // block_size)
     if b.type.nbytes * 8 != N * blocks * block_size * bits:
@@ -101,7 +104,10 @@ def matmul_bnb4(
     transB: bool = True,
     training_mode: bool = False,
 ) -> Value:
-    """Each half of a byte, the high one first, picks a number from a codebook."""
+    """ONNX Runtime's MatMulBnb4: `a` times weights of 4 bits.
+
+    Each half of a byte, the high one first, picks a number from a codebook.
+    """
     refuse(transB=not transB)
     codes = (b.array.reshape(-1, 1) >> _shifts(4)[::-1] & 15).reshape(-1)[: N * K]
     weights = CODEBOOKS[quant_type][codes] * scales.array.repeat(min(block_size, N * K))[: N * K]
@@ -136,7 +142,10 @@ def gather_block_quantized(
     block_size: int = 128,
     bits: int = 4,
 ) -> Value:
-    """Only what is gathered is dequantised. An index out of range gives zeros."""
+    """ONNX Runtime's GatherBlockQuantized.
+
+    Only what is gathered is dequantised. An index out of range gives zeros.
+    """
     axis, blocked = normal_axis(gather_axis, x.rank), normal_axis(quantize_axis, x.rank)
     count, is_packed = x.shape[axis], x.dtype == np.uint8
     given = op.reshape(as_dtype(op, indices, np.int64), shape=(indices.size,))

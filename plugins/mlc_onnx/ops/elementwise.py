@@ -20,51 +20,61 @@ variadic = composite(ELEMENTWISE, COMMUTATIVE)
 
 @variadic
 def sum_of(op: Builder, first: Value, *rest: Value) -> Value:
+    """The sum of the operands."""
     return reduce(op.add, rest, first)
 
 
 @variadic
 def mean_of(op: Builder, first: Value, *rest: Value) -> Value:
+    """The mean of the operands."""
     return reduce(op.add, rest, first) / (1 + len(rest))
 
 
 @variadic
 def max_of(op: Builder, first: Value, *rest: Value) -> Value:
+    """The largest of the operands."""
     return reduce(op.maximum, rest, first)
 
 
 @variadic
 def min_of(op: Builder, first: Value, *rest: Value) -> Value:
+    """The smallest of the operands."""
     return reduce(op.minimum, rest, first)
 
 
 @elementwise
 def selu(op: Builder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
+    """`gamma * elu(x, alpha)`."""
     return op.elu(x, alpha=alpha) * gamma
 
 
 @elementwise
 def celu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    """`x`, or `alpha * (exp(x / alpha) - 1)` where it is negative."""
     return op.where(x < 0, op.expm1(x / alpha) * alpha, x)
 
 
 @elementwise
 def softsign(op: Builder, x: Value) -> Value:
+    """`x / (abs(x) + 1)`."""
     return x / (op.abs(x) + 1)
 
 
 @elementwise
 def swish(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    """`x * sigmoid(alpha * x)`."""
     return x * op.sigmoid(x * alpha)
 
 
 @elementwise
 def thresholded_relu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    """`x` where it is above `alpha`, and 0 elsewhere."""
     return op.where(x > alpha, x, 0)
 
 
 @elementwise
 def shrink(op: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """0 within `lambd` of zero. Beyond that, `x` moved toward zero by `bias`."""
     wide = as_float(op, x)
     y = op.where(wide < -lambd, wide + bias, op.where(wide > lambd, wide - bias, 0))
     return as_dtype(op, y, x.dtype)
@@ -74,6 +84,7 @@ def shrink(op: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> V
 def is_inf(
     op: Builder, x: Value, *, detect_negative: bool = True, detect_positive: bool = True
 ) -> Value:
+    """Whether an element is an infinity of a sign that is asked for."""
     x = as_float(op, x)
     if detect_negative == detect_positive:
         return op.equal(op.abs(x), float("inf" if detect_positive else "nan"))

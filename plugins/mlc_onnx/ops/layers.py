@@ -16,7 +16,10 @@ shape_keeping = composite(fallback=same_type)
 
 @shape_keeping
 def log_softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
-    """The largest term is exactly 1. Leaving it out of the sum keeps the small ones."""
+    """`log(softmax(x))`.
+
+    The largest term is exactly 1. Leaving it out of the sum keeps the small ones.
+    """
     shifted = as_float(op, x) - as_float(op, op.reduce_max(x, axes=(axis,)))
     top = op.cast(op.equal(shifted, 0), to=shifted.dtype)
     ties, rest = (op.reduce_sum(terms, axes=(axis,)) for terms in (top, op.exp(shifted) - top))
@@ -25,12 +28,14 @@ def log_softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
 
 @shape_keeping
 def hardmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
+    """1 at the first maximum along `axis`, and 0 elsewhere."""
     positions = along(op, op.arange(0, x.shape[axis], 1), normal_axis(axis, x.rank), x.rank)
     return op.cast(op.equal(positions, op.arg_max(x, axis=axis)), to=x.dtype)
 
 
 @shape_keeping
 def lp_normalization(op: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    """`x`, divided by its L1 or L2 norm along `axis`."""
     (norm,) = op.emit(f"reduce_l{p}", [x], {"axes": (axis,)})
     return x / op.where(op.equal(norm, 0), 1, norm)
 
@@ -39,7 +44,10 @@ def lp_normalization(op: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Va
 def group_norm(
     op: Builder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
-    """`scale` and `bias` hold a value for each channel or, as in opset 18, for each group."""
+    """Normalises each group of channels of each image.
+
+    `scale` and `bias` hold a value for each channel or, as in opset 18, for each group.
+    """
     rows = op.reshape(x, shape=(x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     y = op.reshape(op.layer_norm(rows, epsilon=epsilon), shape=x.shape)
     if scale.size != x.shape[1]:
@@ -52,6 +60,7 @@ def group_norm(
 def instance_norm(
     op: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
 ) -> Value:
+    """Normalises each channel of each image, then scales and shifts it."""
     return op.group_norm(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
 
 
@@ -68,6 +77,7 @@ def batch_norm_training(
     momentum: float = 0.9,
     training_mode: int = 1,
 ) -> list[Value]:
+    """`batch_norm` by the batch's own statistics, and the updated mean and variance."""
     wide, over = as_float(op, x), {"axes": (0, *range(2, x.rank)), "keepdims": False}
     new_mean = op.reduce_mean(wide, **over)
     centred = wide - along(op, new_mean, 1, x.rank)
@@ -81,6 +91,7 @@ def batch_norm_training(
 def lrn(
     op: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
+    """`x / (bias + alpha * s) ** beta`, where `s` is the mean square of `size` nearby channels."""
     wide = as_float(op, x)
     squares = op.reshape(wide * wide, shape=(*x.shape[:2], math.prod(x.shape[2:])))
     window = {"strides": (1,), "dilations": (1,), "pads": (((size - 1) // 2, size // 2),)}
@@ -96,6 +107,7 @@ def global_pool(op: Builder, x: Value, *, kind: str) -> list[Value]:
 
 @composite()
 def global_lp_pool(op: Builder, x: Value, *, p: int = 2) -> Value:
+    """The Lp norm over all but the first two axes."""
     total = op.global_pool(op.abs(as_float(op, x)) ** p, kind="reduce_sum")
     return as_dtype(op, total ** (1 / p), x.dtype)
 
@@ -112,6 +124,7 @@ def lp_pool(
     ceil_mode: bool = False,
     p: int = 2,
 ) -> Value:
+    """The Lp norm of each window of [batch, channels, *spatial]."""
     window = {"kernel": kernel, "strides": strides, "pads": pads, "dilations": dilations}
     total = op.sum_pool(op.abs(as_float(op, x)) ** p, ceil_mode=ceil_mode, **window)
     return as_dtype(op, total ** (1 / p), x.dtype)
@@ -147,6 +160,7 @@ def max_pool_with_indices(
     ceil_mode: bool = False,
     storage_order: int = 0,
 ) -> list[Value]:
+    """`max_pool`, and the flat index in `x` of each maximum."""
     ones = (1,) * len(kernel)
     window = {"kernel": kernel, "strides": strides or ones, "dilations": dilations or ones}
     y = op.max_pool(x, pads=pads, ceil_mode=ceil_mode, **window)
@@ -170,6 +184,7 @@ def max_unpool(
     strides: Ints | None = None,
     pads: Any = None,
 ) -> Value:
+    """Zeros, with `x` at the `indices` that `max_pool_with_indices` gave."""
     rank = len(kernel)
     axes = zip(x.shape[2:], kernel, strides or [1] * rank, pads or [()] * rank, strict=True)
     shape = [*x.shape[:2], *[(size - 1) * s + k - sum(pad) for size, k, s, pad in axes]]

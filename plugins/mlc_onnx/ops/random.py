@@ -19,6 +19,7 @@ def generator(seed: float | None) -> Any:
 def random_uniform_like(
     x: Array, *, dtype: Any = None, low: float = 0.0, high: float = 1.0, seed: float | None = None
 ) -> Array:
+    """Uniform random numbers from `low` to `high`, in the shape of `x`."""
     return generator(seed).uniform(low, high, x.shape).astype(dtype or x.dtype)
 
 
@@ -26,6 +27,7 @@ def random_uniform_like(
 def random_normal_like(
     x: Array, *, dtype: Any = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
 ) -> Array:
+    """Normal random numbers with the standard deviation `scale`, in the shape of `x`."""
     return generator(seed).normal(mean, scale, x.shape).astype(dtype or x.dtype)
 
 
@@ -33,6 +35,7 @@ def random_normal_like(
     IMPURE, infer=lambda x, *, dtype, sample_size, seed: Type(dtype, (x.dims[0], sample_size))
 )
 def multinomial(x: Array, *, dtype: Any, sample_size: int = 1, seed: float | None = None) -> Array:
+    """For each row of log-probabilities, `sample_size` random classes."""
     noise = generator(seed).gumbel(size=(len(x), sample_size, x.shape[1]))
     return (x[:, None] + noise).argmax(-1).astype(dtype)
 
@@ -41,6 +44,7 @@ def multinomial(x: Array, *, dtype: Any, sample_size: int = 1, seed: float | Non
 def dropout(
     x: Array, ratio: Array | None = None, training: Array | None = None, *, seed: int | None = None
 ) -> tuple[Array, Array]:
+    """`x` and a mask. In `training`, a share `ratio` is zeroed, and the rest scaled up."""
     share = 0 if training is None or not training.item() else 0.5 if ratio is None else ratio.item()
     kept = generator(seed).uniform(size=x.shape) >= share
     return np.asarray(x * kept / (1 - share)).astype(x.dtype), kept

@@ -41,6 +41,7 @@ def dft(
     inverse: bool = False,
     onesided: bool = False,
 ) -> Array:
+    """ONNX's DFT: the discrete Fourier transform. The last axis holds real and imaginary parts."""
     size, at = None if length is None else length.item(), -2 if axis is None else axis.item()
     parts: Array = x.astype(np.float64 if x.itemsize == 8 else np.float32)
     signal = parts[..., 0] + 1j * (parts[..., 1] if x.shape[-1] == 2 else 0)
@@ -61,7 +62,10 @@ def stft(
     *,
     onesided: bool = True,
 ) -> Value:
-    """A real signal may lack its last axis, as PyTorch exports it."""
+    """ONNX's STFT: the Fourier transform of each frame of a signal.
+
+    A real signal may lack its last axis, as PyTorch exports it.
+    """
     x = op.unsqueeze(x, axes=(2,)) if x.rank == 2 else x
     size = length.array.item() if length else window.size if window else x.shape[1]
     starts = op.arange(0, x.shape[1] - size + 1, step.array.item())
@@ -78,7 +82,10 @@ def _mel_type(bins: Value, length: Value, *_: Value, output_datatype: Any) -> Ty
 def mel_weight_matrix(
     bins: Array, length: Array, rate: Array, low: Array, high: Array, *, output_datatype: Any
 ) -> Array:
-    """Triangles whose corners are evenly spaced in mels, and rounded down to whole bins."""
+    """ONNX's MelWeightMatrix.
+
+    Triangles whose corners are evenly spaced in mels, and rounded down to whole bins.
+    """
     mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bins.item() + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(mels.reshape(-1)) // rate
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]

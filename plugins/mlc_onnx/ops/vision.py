@@ -27,7 +27,10 @@ def deform_conv(
     groups: int = 1,
     offset_group: int = 1,
 ) -> Value:
-    """Samples what each tap of each window meets, and then multiplies by the weights."""
+    """ONNX's DeformConv.
+
+    Samples what each tap of each window meets, and then multiplies by the weights.
+    """
     (batch, channels, *sizes), kernel, out = x.shape, w.shape[2:], offset.shape[2:]
     rank, taps, count = len(sizes), math.prod(kernel), math.prod(out)
 
@@ -81,6 +84,7 @@ def roi_align(
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: str = "half_pixel",
 ) -> Array:
+    """ONNX's RoiAlign: each region of an image, sampled and pooled to a fixed size."""
     shift, least = (0.5, -np.inf) if coordinate_transformation_mode == "half_pixel" else (0, 1)
     y = np.empty((len(rois), x.shape[1], output_height, output_width), x.dtype)
     for index, (box, image) in enumerate(zip(rois * spatial_scale - shift, images, strict=True)):
@@ -103,7 +107,7 @@ def col2im(
     pads: Any = None,
     dilations: Ints | None = None,
 ) -> Value:
-    """Adds each element to its place in the padded image, which is then cropped."""
+    """ONNX's Col2Im. Adds each element to its place in the padded image, which is then cropped."""
     sizes, block = ints(image_shape), ints(block_shape)
     rank, planes = len(sizes), x.shape[1] // math.prod(block)
     pads, ones = pads or [(0, 0)] * rank, [1] * rank
