@@ -128,6 +128,8 @@ class Builder:
             return None
         if any(t.container for t in types) or any(isinstance(a, Graph) for a in attrs.values()):
             return None
+        if op.name == "dequantize_linear" and values[0].size > FEW_ELEMENTS:
+            return None  # narrow weights stay narrow; lowering widens those that no kernel takes
         read = {value for value in values if value}
         self._budget += FOLDED_COPIES * sum(value.size for value in read - self._counted)
         self._counted |= read

@@ -8,11 +8,13 @@ from typing import Any
 from mlc import ELEMENTWISE, Context, Graph, Node
 
 from .codegen import formula
-from .codegen.code import F32
+from .codegen.code import F32, I32
 from .codegen.target import Target
 from .kernels import elementwise, placement, reduce, take
 from .kernels.epilogue import Anchored
 from .kernels.products import attention, matmul
+from .kernels.quantised import dynamic, integer, packed
+from .kernels.quantised.dots import U8
 from .kernels.windows import conv, depthwise
 from .planning import bands
 from .planning.link import link
@@ -27,12 +29,15 @@ MAX_UNROLLED, MAX_HISTORY = 1 << 18, 1 << 29
 
 WITH_EPILOGUE: dict[str, Callable[[Schedule, Anchored], None]] = {
     "matmul": matmul.matmul,
+    "matmul_integer": integer.matmul_integer,
+    "packed_matmul": packed.packed_matmul,
     "convolve": conv.convolve,
     "pool": depthwise.pool,
     **dict.fromkeys(reduce.NORMALISERS, reduce.normalisation),
 }
 FOR_FLOATS: dict[str, Callable[[Schedule, Node], None]] = {
     "attention": attention.attention,
+    "dynamic_quantize_linear": dynamic.dynamic_quantize,
     "resample": take.gather,
     **dict.fromkeys(reduce.KINDS, reduce.reduction),
 }
@@ -46,6 +51,7 @@ FOR_ANY_DTYPE: dict[str, Callable[[Schedule, Node], None]] = {
     "gather": take.gather,
     "scan": lambda s, node: placement.scan(s, node, lambda *args: emit_graph(s, *args)),
 }
+RESULTS = {"matmul_integer": I32, "dynamic_quantize_linear": U8}  # where they are not floats
 
 
 def _has_plain_window(node: Node) -> bool:
@@ -82,6 +88,9 @@ CONDITIONS: dict[str, Callable[[Node], Any]] = {
     "softmax": lambda n: n.attrs["axis"] in (-1, n.output.rank - 1),
     "layer_norm": lambda n: len(n.inputs) == 1,
     "resample": lambda n: n.operands[1].shape[1] <= take.MAX_TAPS,
+    "matmul_integer": integer.is_plain,
+    "packed_matmul": packed.has_whole_chunks,
+    "dynamic_quantize_linear": lambda n: n.operands[0].dtype == F32,
     "attention": _has_own_planes,
     "pad": _has_simple_borders,
     "scan": _has_native_body,
@@ -97,7 +106,7 @@ def claims(node: Node) -> bool:
     if ELEMENTWISE in node.op.traits:
         return formula.has_code(node)
     is_float = name in WITH_EPILOGUE or name in FOR_FLOATS
-    known = node.output.dtype == F32 if is_float else name in FOR_ANY_DTYPE
+    known = node.output.dtype == RESULTS.get(name, F32) if is_float else name in FOR_ANY_DTYPE
     return known and (name not in CONDITIONS or bool(CONDITIONS[name](node)))
 
 

@@ -15,6 +15,12 @@ VECTOR_UNITS = {"avx512f": (16, 32), "avx": (8, 16), "neon": (4, 32), "": (4, 16
 # What MLC_CPU may name, to generate code for less than the host can do.
 LEVELS = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "sse4": "x86-64-v2", "sse2": "x86-64"}
 LEVEL_FEATURES = {"avx512": "avx512f", "avx2": "avx2", "sse4": "sse4.2", "sse2": "sse2"}
+# By the first feature that a CPU has: how it multiplies bytes, and in how many lanes.
+DOTS = {
+    **{"avx512vnni": ("vnni", 16), "avx512bw": ("pairs", 16), "avxvnni": ("vnni", 8)},
+    **{"avx2": ("pairs", 8), "ssse3": ("pairs", 4), "i8mm": ("usdot", 4), "dotprod": ("sdot", 4)},
+}
+LEVEL_DOTS = {"avx512": "avx512bw", "avx2": "avx2", "sse4": "ssse3"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Target:
     lanes: int
     registers: int
     l2: int = 512 << 10  # bytes for one core
+    dot: tuple[str, int] = ("vnni", 0)  # in other lanes than its own, it is written in plain IR
 
     @property
     def is_x86(self) -> bool:
@@ -50,12 +57,15 @@ def _host(level: str) -> Target:
     if not level:
         lanes, registers = next(unit for name, unit in VECTOR_UNITS.items() if name in present)
         cpu = llvm.get_host_cpu_name()
-        return Target(triple, cpu, features.flatten(), lanes, registers, _l2())
+        dot = next((dot for name, dot in DOTS.items() if name in present), Target.dot)
+        return Target(triple, cpu, features.flatten(), lanes, registers, _l2(), dot)
     if LEVEL_FEATURES.get(level) not in present:
         usable = [name for name, feature in LEVEL_FEATURES.items() if feature in present]
         raise MlcError(f"MLC_CPU is {level!r}, but this CPU offers: {', '.join(usable) or 'none'}")
     unit = VECTOR_UNITS[{"avx512": "avx512f", "avx2": "avx"}.get(level, "")]
-    return Target(triple, LEVELS[level], "", *unit, _l2())
+    return Target(
+        triple, LEVELS[level], "", *unit, _l2(), DOTS.get(LEVEL_DOTS.get(level, ""), Target.dot)
+    )
 
 
 def _l2() -> int:

@@ -1,0 +1,53 @@
+"""Products with weights of a few bits, which stay packed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder
+from ..errors import MlcError
+from ..graph import Value
+from ..op import composite
+from ..types import Type
+
+
+def _packed_type(
+    a: Value, fields: Value, *factors: Value | None, bits: int, block_size: int, **_: Any
+) -> Type:
+    if bits not in (2, 4, 8) or block_size < 1:
+        raise MlcError(f"it cannot have blocks of {block_size} weights of {bits} bits")
+    if fields.dtype != np.uint8 or fields.rank != 2 or not a.rank:
+        raise MlcError(f"cannot multiply {a.type} by weights packed as {fields.type}")
+    (columns, size), depth = fields.shape, a.dims[-1]
+    if isinstance(depth, int):
+        shape = (columns, -(-depth // block_size))
+        if size * 8 < depth * bits or any(x and x.shape != shape for x in factors):
+            raise MlcError(f"{a.type} needs {depth} weights a row, and {list(shape)} scales")
+    return Type(a.type.dtype, (*a.dims[:-1], columns))
+
+
+@composite(infer=_packed_type)
+def packed_matmul(
+    op: Builder,
+    a: Value,
+    fields: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: int,
+    block_size: int,
+    may_round: bool = False,
+) -> Value:
+    """`a` times weights that are (field - zero) * scale, given as a row for each column.
+
+    `fields` is bytes, filled from the low bits up. `scales` and `zeros` are [columns, blocks], and
+    the default zero is 2^(bits - 1). `may_round` lets a kernel round each block of `a` to int8.
+    """
+    depth, shifts = a.shape[-1], np.arange(0, 8, bits, dtype=np.uint8)
+    whole = (fields.array[..., None] >> shifts & 2**bits - 1).reshape(fields.shape[0], -1)
+    block = np.arange(depth) // block_size
+    zero = zeros.array.astype(np.float32)[:, block] if zeros else np.float32(2 ** (bits - 1))
+    weights = (whole[:, :depth] - zero) * scales.array.astype(np.float32)[:, block]
+    return a @ op.const(np.ascontiguousarray(weights.T), a.dtype)

@@ -1,0 +1,1 @@
+"""Products with narrow weights, and what prepares their operands."""

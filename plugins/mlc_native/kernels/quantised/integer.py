@@ -1,0 +1,270 @@
+"""Exact products of bytes with constant 8-bit weights, summed in 32 bits.
+
+Weights lose their zero point when they are packed. Where one then does not fit a signed byte, or
+would let a 16-bit sum overflow, it is clipped, and what was cut off is added in *extra* steps.
+Trained weights need few of those, and any weights give the exact sum.
+
+A panel is the sum of each column, a line that says where its extra steps are, and its quads. An
+extra step is a place in the row and a quad for each column.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from mlc import Node
+from mlc_ir import Array
+
+from ...codegen.code import I32, I64, Dtype, Val, Var
+from ...codegen.kernel import generator
+from ...planning.schedule import Schedule, ceil_div, round_up
+from ...planning.tensor import Tensor
+from ..elementwise import as_rows
+from ..epilogue import Anchored
+from .dots import I8, QUAD, U8, Dot, at
+from .strips import LINE, Strip, Weights, multiply, padded, rows_in_place
+
+# A run is the quads that are added up in 16 bits. Cycles for a quad, by the length of the run.
+RUN_CYCLES = {1: 1.0, 2: 0.84, 4: 0.74, 8: 0.68}
+EXTRA_CYCLES = 1.3
+ROOM = 128  # 255 times this fits 16 bits
+SAMPLED_PANELS = 8
+AT_ONCE = 1 << 18  # weights that are packed together, within the cache
+
+
+def _clipped(weights: Array, run: int) -> Array:
+    """As much of int16 weights [depth, columns] as is safe in runs. A run of 0 has 32 bits."""
+    if not run:
+        return weights.clip(-128, 127)
+    terms = weights.reshape(-1, run, 2, 2, weights.shape[-1])
+    kept = terms.clip(-128, 127)
+    up = np.full_like(terms[:, 0, :, 0], ROOM)
+    down = -up
+    for quad, term in np.ndindex(run, 2):
+        part = kept[:, quad, :, term]
+        np.maximum(np.minimum(part, up, out=part), down, out=part)
+        positive = np.maximum(part, 0)
+        up -= positive
+        down -= part - positive
+    return kept.reshape(weights.shape)
+
+
+def _words(quads: Array) -> Array:
+    """[..., QUAD, columns] as a word for each column."""
+    fields = quads.astype(np.uint8).astype(np.uint32)
+    return sum(fields[..., i, :] << 8 * i for i in range(QUAD)).view(I32)  # type: ignore[attr-defined,no-any-return]
+
+
+def _extras(rest: Array, dot: Dot) -> tuple[Array, Array]:
+    """The steps that add weights [depth, columns], in the order of their panels, and those."""
+    quads = rest.reshape(-1, QUAD, rest.shape[1] // dot.width, dot.width)
+    index, panel = np.nonzero(quads.any(1).any(-1))
+    left, steps = quads[index, :, panel], [np.zeros((0, 2 + dot.width), I32)]
+    while len(left):
+        part = _clipped(left.reshape(-1, dot.width), int(dot.in_pairs)).reshape(left.shape)
+        steps.append(np.column_stack([panel, index * QUAD, _words(part)]).astype(I32))
+        more = (left != part).any((1, 2))
+        left, index, panel = (left - part)[more], index[more], panel[more]
+    table = np.concatenate(steps)
+    table = table[np.argsort(table[:, 0], kind="stable")]
+    return table[:, 1:], table[:, 0]
+
+
+def _centred(weights: Array, zero: Array, first: int, last: int, depth: int) -> Array:
+    """Some columns without their zero point, padded with zeros."""
+    part, result = weights[:, first:last], np.zeros((depth, last - first), np.int16)
+    np.subtract(part, zero[first:last], out=result[: len(part), : part.shape[1]], dtype=np.int16)
+    return result
+
+
+def _best_run(weights: Array, zero: Array, dot: Dot) -> int:
+    if not dot.in_pairs:
+        return 0
+    depth, columns = weights.shape
+    stride = ceil_div(columns, dot.width * SAMPLED_PANELS) * dot.width
+    padded = round_up(depth, QUAD * max(RUN_CYCLES))
+    parts = [_centred(weights, zero, i, i + dot.width, padded) for i in range(0, columns, stride)]
+    sample = np.concatenate(parts)
+
+    def cycles(run: int) -> float:
+        extras = (sample != _clipped(sample, run)).reshape(-1, QUAD * dot.width).any(1).mean()
+        return float(RUN_CYCLES[run] + EXTRA_CYCLES * extras)
+
+    return min((run for run in RUN_CYCLES if run == 1 or depth % (QUAD * run) == 0), key=cycles)
+
+
+def _head(dot: Dot) -> int:
+    """The bytes of a panel before its quads."""
+    return round_up(4 * dot.width, LINE) + LINE
+
+
+def _pack(s: Schedule, weights: Array, zero: Array, run: int, shape: tuple[int, int]) -> Array:
+    dot, (count, size) = Dot.of(s.target), shape
+    width, head = dot.width, _head(dot) // 4
+    depth, panels = (size - head) // width * QUAD, np.zeros(shape, I32)
+    extras, owners, step = [], [], max(AT_ONCE // (depth * width), 1)
+    for first in range(0, count, step):
+        some = panels[first : first + step]
+        whole = _centred(weights, zero, first * width, (first + len(some)) * width, depth)
+        kept = _clipped(whole, run)
+        words = _words(kept.reshape(-1, QUAD, kept.shape[1])).reshape(-1, len(some), width)
+        some[:, :width] = whole.sum(0, I32).reshape(-1, width)
+        some[:, head:] = words.swapaxes(0, 1).reshape(len(some), -1)
+        table, owner = _extras(whole - kept, dot)
+        extras.append(table.ravel())
+        owners.append(owner + first)
+    ends = panels.size + (1 + width) * np.searchsorted(np.concatenate(owners), range(count + 1))
+    starts = np.arange(count) * size
+    panels[:, width], panels[:, width + 1] = ends[:-1] - starts, ends[1:] - starts
+    return np.concatenate([panels.ravel(), *extras], out=s.context.cache.empty((ends[-1],), I32))
+
+
+def _start(k: Strip, panel: Val, row: Val | int, is_signed: bool) -> Val:
+    """What a row's zero point takes from its sums."""
+    zero = (k.zero + k.zero_step * row).load() ^ 128 * is_signed
+    return k.dot.row(panel) * (k.dot.offset - zero.convert("zext", I32))
+
+
+def _extra_steps(k: Strip, panel: Val) -> tuple[Val, Val]:
+    """Their bounds, in words from the panel's start."""
+    first, last = ((at(panel, I32) + (k.dot.width + i)).load() for i in (0, 1))
+    return first.convert("sext", I64), last.convert("sext", I64)
+
+
+def _add_quads(k: Strip, sums: list[Var], rows: list[Val], d: Val, weights: list[Val]) -> None:
+    """Add a short run, a row at a time."""
+    dot = k.dot
+    for total, row in zip(sums, rows, strict=True):
+        partial = None if dot.in_pairs else total.value
+        for i, quads in enumerate(weights):
+            partial = dot.add(partial, dot.spread(row + d + QUAD * i), quads)
+        assert partial is not None
+        total.value = dot.pinned(total.value + dot.whole(partial)) if dot.in_pairs else partial
+
+
+def _add_extras(k: Strip, sums: list[Var], rows: list[Val], panel: Val) -> None:
+    with k.range(*_extra_steps(k, panel), 1 + k.dot.width) as word:
+        step = at(panel, I32) + word
+        _add_quads(k, sums, rows, step.load().convert("sext", I64), [k.dot.row(step + 1)])
+
+
+@generator
+def integer_row(dot: Dot, run: int, is_signed: bool) -> Strip:
+    """One row is bound by memory, which gives the most to several streams at once."""
+    k, head, quads = Strip(dot), _head(dot), min(max(run, 1), 2)
+    panels = k.all_panels()
+    sums = [Var(_start(k, panel, 0, is_signed)) for panel in panels]
+    for panel in panels:
+        k.prefetch_beside(panel, head)
+        k.prefetch(at(panel, I32) + _extra_steps(k, panel)[0])
+    with k.range(0, k.depth, QUAD * quads, empty=False) as d:
+        for total, panel in zip(sums, panels, strict=True):
+            b = panel + head + d * dot.width
+            k.prefetch_beside(b, QUAD * quads * dot.width)
+            _add_quads(
+                k, [total], [k.a], d, [dot.row(b + QUAD * i * dot.width) for i in range(quads)]
+            )
+    for index, (total, panel) in enumerate(zip(sums, panels, strict=True)):
+        _add_extras(k, [total], [k.a], panel)
+        k.sums(0, index).store(total.value)
+    return k
+
+
+def _height(dot: Dot, run: int) -> int:
+    if dot.registers > 16:
+        return 16 // dot.vectors
+    return {0: 6, 1: 5, 2: 4}.get(run, 5)
+
+
+@generator
+def integer_rows(dot: Dot, run: int, is_signed: bool) -> Strip:
+    """Long runs keep their 16-bit sums in registers, and the 32-bit ones in memory."""
+    k, height, quads = Strip(dot), _height(dot, run), run or 1
+    size, lines = QUAD * dot.width, ceil_div(quads * QUAD * dot.width, 4 * LINE)
+
+    def tile(top: Val, rows: list[Val]) -> None:
+        places = [k.sums(top + i, index) for i in range(len(rows))]
+        sums = [Var(_start(k, panel, top + i, is_signed)) for i in range(len(rows))]
+        if run > 2:
+            for place, total in zip(places, sums, strict=True):
+                place.store(total.value)
+        with k.range(0, k.depth, QUAD * quads, empty=False) as d:
+            b = panel + _head(dot) + d * dot.width
+            fetch()
+            if run <= 2:
+                _add_quads(k, sums, rows, d, [dot.row(b + size * i) for i in range(quads)])
+            else:
+                partials: list[Val | None] = [None] * len(rows)
+                for i in range(run):
+                    weights = dot.row(b + size * i)
+                    for r, row in enumerate(rows):
+                        partials[r] = dot.add(partials[r], dot.spread(row + d + QUAD * i), weights)
+                for place, some in zip(places, partials, strict=True):
+                    assert some is not None
+                    place.store(place.load_in_order(dot.lanes) + dot.whole(some))
+        if run > 2:
+            sums = [Var(place.load(dot.lanes)) for place in places]
+        _add_extras(k, sums, rows, panel)
+        for place, total in zip(places, sums, strict=True):
+            place.store(total.value)
+
+    steps = (k.rows + (height - 1)) // height * (k.depth // (QUAD * quads))
+    with k.range(0, k.panels, empty=False) as index:
+        panel, fetch = k.b + index * k.b_panel, k.fetcher(index, steps, lines)
+        k.prefetch(at(panel, I32) + _extra_steps(k, panel)[0])
+        k.tiles(height, tile)
+    return k
+
+
+def flip(dot: Dot, dtype: Dtype) -> int:
+    """What each byte of a row must be xor-ed with, to be as the instruction takes it."""
+    return 128 * (dtype == I8) ^ dot.offset
+
+
+def integer_weights(
+    s: Schedule, weights: Array, zero: Array, dtype: Dtype, is_one_row: bool
+) -> Weights:
+    """Weights [depth, columns] and their zero points, for rows of `dtype` after their `flip`."""
+    dot, (depth, columns) = Dot.of(s.target), weights.shape
+    each = np.broadcast_to(zero.reshape(-1), columns)
+    run, depth = _best_run(weights, each, dot), round_up(depth, QUAD)
+    shape = (ceil_div(columns, dot.width), (_head(dot) + depth * dot.width) // 4)
+    key = ("integer weights", dot.in_pairs, dot.width, weights, zero)
+    data = s.context.cache.array(key, partial(_pack, s, weights, each, run, shape))
+    tensor = Tensor.of(data).sliced(0, 0, math.prod(shape)).split(shape)
+    write, run = (integer_row, min(run, 2)) if is_one_row else (integer_rows, run)
+    return Weights(tensor, depth, write(dot, run, dtype == I8), speed=5 * dot.lanes, shared_rows=24)
+
+
+def is_plain(node: Node) -> bool:
+    """Whether `matmul_integer` has rows of bytes, and constant weights with a zero by column."""
+    a, b, a_zero, b_zero = (*node.inputs, None, None)[:4]
+    assert a is not None and b is not None
+    if {a.dtype, b.dtype} - {U8, I8} or b.const is None or b.rank != 2:
+        return False
+    if b_zero and (b_zero.const is None or b_zero.size not in (1, *b_zero.shape[-1:])):
+        return False
+    by_row = (a.shape[-2:-1], (*a.shape[:-1], 1))
+    return not a_zero or (a_zero.dtype == a.dtype and (a_zero.size == 1 or a_zero.shape in by_row))
+
+
+def matmul_integer(s: Schedule, region: Anchored) -> None:
+    left, right, a_zero, b_zero = (*region.anchor.inputs, None, None)[:4]
+    assert left is not None and right is not None
+    (depth, columns), count = right.shape, math.prod(left.shape[:-1])
+    zero = b_zero.array if b_zero else np.zeros(1, right.dtype)
+    weights = integer_weights(s, right.array, zero, left.dtype, count == 1)
+    rows = rows_in_place(as_rows(s, s.tensor(left), (count, depth)))
+    if (bits := flip(Dot.of(s.target), left.dtype)) or depth < weights.depth:
+        rows |= padded(s, U8, weights.depth, bits)
+    zeros = s.tensor(a_zero) if a_zero else Tensor.of(np.zeros(1, U8))
+    if a_zero and a_zero.size != 1:
+        zeros = zeros.split((*zeros.shape, 1)) if a_zero.rank == 1 else zeros
+        zeros = as_rows(s, zeros.broadcast((*left.shape[:-1], 1)), (count,))
+    rows |= {"zero": zeros, "zero_step": int(zeros.size != 1)}
+    multiply(
+        s, "int8 matmul", region, lambda t: t.reshaped((1, count, columns)), weights, count, rows
+    )

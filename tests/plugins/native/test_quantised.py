@@ -1,0 +1,195 @@
+"""Products with narrow weights, against float64, by every kind of dot product."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import mlc
+from mlc_ir import interpret
+from mlc_native.codegen import target
+
+# The host's own instruction, and the plain twin of each kind at its CPUs' lanes and registers.
+TWINS = {"host": None, "pairs": (8, 16), "vnni": (16, 32), "sdot": (4, 32)}
+
+
+@pytest.fixture(params=TWINS)
+def dot(request, monkeypatch):
+    if shape := TWINS[request.param]:
+        twin = replace(target.host(), lanes=shape[0], registers=shape[1], dot=(request.param, 0))
+        monkeypatch.setattr(target, "host", lambda: twin)
+    return target.host().dot[0]
+
+
+def run(build, *arrays, **options):
+    """The results of `build(op, *inputs)`, and the methods of the kernels that gave them."""
+    graph, feed = mlc.Graph(), {f"x{i}": array for i, array in enumerate(arrays)}
+    inputs = [graph.add_input(name, mlc.Type.of(array)) for name, array in feed.items()]
+    graph.set_outputs(build(graph.builder(), *inputs))
+    model = mlc.compile(graph, backend="native", threads=3, **options)
+    methods = {step.method for step in model.plan(feed).steps}
+    assert "interpreter" not in methods
+    return list(model.run(feed).values()), methods, graph
+
+
+def whole(dtype, *shape, spread=1000):
+    """Integers about the middle of their range. By default, most are at its ends."""
+    limits, rng = ml_dtypes.iinfo(dtype), np.random.default_rng(shape)
+    numbers = rng.standard_normal(shape) * spread + (limits.min + limits.max + 1) // 2
+    return numbers.round().clip(limits.min, limits.max).astype(dtype)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def assert_near(found, expected, share=3e-6):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=share * np.abs(expected).max())
+
+
+def test_integer_sums_are_exact_for_any_weights(dot):
+    a, weights = whole("uint8", 29, 96), [whole("int8", 96, 83, spread=n) for n in (9, 1000)]
+    weights[0][5:9, 70] = 127, 127, -128, -128
+
+    def build(op, a):
+        heights = [op.slice(a, axis=0, stop=n) for n in (*range(1, 9), 29)]
+        return [op.matmul_integer(x, w, np.uint8(3)) for w in weights for x in heights]
+
+    expected = [(a[:n] - 3.0) @ w for w in weights for n in (*range(1, 9), 29)]
+    for found, want in zip(run(build, a)[0], expected, strict=True):
+        np.testing.assert_array_equal(found, want)
+
+
+@pytest.mark.parametrize("spread", [3, 8, 14, 22, 40])
+def test_every_length_of_run(spread):
+    a, weights = whole("uint8", 7, 256), whole("int8", 256, 48, spread=spread)
+    ends = np.concatenate([a, 255 * (weights.T > 0), 255 * (weights.T < 0)]).astype(np.uint8)
+    (found,), *_ = run(lambda op, a: [op.matmul_integer(a, weights)], ends)
+    np.testing.assert_array_equal(found, ends @ weights.astype(float))
+
+
+@pytest.mark.parametrize("shape", [(37,), (2, 5, 37)])
+def test_signed_rows_and_zero_points_by_row_and_column(dot, shape):
+    a, a_zero = whole("int8", *shape), whole("int8", *shape[:-1], 1, spread=90)
+    weights, zero = whole("uint8", 37, 21), whole("uint8", 21, spread=200)
+    (found,), *_ = run(lambda op, a, z: [op.matmul_integer(a, weights, z, zero)], a, a_zero)
+    np.testing.assert_array_equal(found, (1.0 * a - a_zero) @ (1.0 * weights - zero))
+
+
+def packed_case(bits, block, depth, zeros):
+    blocks = -(-depth // block)
+    fields = whole("uint8", 35, blocks * block * bits // 8, spread=200)
+    scales = normal(35, blocks)
+    zeros = {"bytes": fields[:, :blocks] >> 8 - bits, "floats": normal(35, blocks) * 3}.get(zeros)
+    if zeros is None:
+        scales = scales.astype(ml_dtypes.bfloat16).astype(np.float32)
+    numbers = np.unpackbits(fields, axis=1, bitorder="little").reshape(35, blocks, block, bits)
+    centred = numbers @ 2.0 ** np.arange(bits) - (
+        2 ** (bits - 1) if zeros is None else zeros[..., None]
+    )
+    return (fields, scales, zeros), (centred * scales[..., None]).reshape(35, -1)[:, :depth].T
+
+
+def rounded(a, block):
+    blocks = np.pad(a, ((0, 0), (0, -a.shape[1] % block))).reshape(len(a), -1, block)
+    peak = np.abs(blocks).max(-1, keepdims=True)
+    return (np.rint(blocks * (127 / peak)) * (peak / 127.0)).reshape(len(a), -1)[:, : a.shape[1]]
+
+
+def check_blocks(bits, block, depth, zeros, may_round):
+    constants, weights = packed_case(bits, block, depth, zeros)
+    a, heights = normal(19, depth), (*range(1, 9), 19)
+    a[2] = np.sign(a[2])
+
+    def build(op, a):
+        attrs = {"bits": bits, "block_size": block, "may_round": may_round}
+        return [op.packed_matmul(op.slice(a, axis=0, stop=n), *constants, **attrs) for n in heights]
+
+    results, (method,), graph = run(build, a)
+    rounds = may_round and (bits < 8 or target.host().dot[0] != "pairs")
+    assert method == f"{bits}-bit by {'int8' if rounds else 'float'} matmul"
+    for found, n in zip(results, heights, strict=True):
+        assert_near(found, (rounded(a, block) if rounds else a)[:n] @ weights)
+    assert_near(interpret(graph, [a])[-1], a @ weights)
+
+
+@pytest.mark.parametrize("may_round", [False, True])
+@pytest.mark.parametrize(
+    "form", [(4, 32, 1376, None), (4, 128, 300, "floats"), (2, 16, 77, "bytes"), (8, 44, 44, None)]
+)
+def test_blocks(form, may_round):
+    check_blocks(*form, may_round)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_blocks_by_every_dot(dot, bits):
+    check_blocks(bits, 16, 40, "bytes", may_round=True)
+
+
+def test_rounding_keeps_nan_and_zero_and_yields_to_exact():
+    constants, weights = packed_case(4, 32, 64, None)
+    a = normal(4, 64)
+    a[0], a[1, 40], a[2, 3] = 0, np.nan, np.inf
+
+    def build(op, a):
+        return [op.packed_matmul(a, *constants, bits=4, block_size=32, may_round=True)]
+
+    (found,), *_ = run(build, a)
+    assert not found[0].any() and not np.isfinite(found[1:3]).any()
+    assert_near(run(build, a, exact=True)[0][0][3], a[3] @ weights)
+
+
+@pytest.mark.parametrize("shape", [(1, 77), (3, 7001)])
+@pytest.mark.parametrize("change", [np.positive, np.abs, lambda x: -abs(x), np.zeros_like])
+def test_dynamic_quantisation_is_the_interpreters(shape, change):
+    x = change(normal(*shape))
+    found, methods, graph = run(lambda op, x: op.dynamic_quantize_linear(x), x)
+    assert methods == {"dynamic quantisation"}
+    for got, want in zip(found, interpret(graph, [x]), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def dequantised(op, dtype, shape, factors, **attrs):
+    scale, zero = np.abs(normal(*factors, 1))[..., 0], whole(dtype, *factors, 1, spread=2)[..., 0]
+    return op.dequantize_linear(whole(dtype, *shape, spread=40), scale, zero, **attrs)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factors", "attrs", "method"),
+    [
+        ("int8", (), {}, "8-bit by float matmul"),
+        ("uint8", (21,), {"axis": 0}, "8-bit by float matmul"),
+        (ml_dtypes.int4, (21, 3), {"axis": 1, "block_size": 16}, "4-bit by float matmul"),
+        (ml_dtypes.uint4, (21,), {"axis": -2}, "4-bit by float matmul"),
+        (ml_dtypes.int4, (21, 9), {"axis": 1, "block_size": 5}, "matmul"),
+        ("int8", (45,), {"axis": 1}, "matmul"),
+    ],
+)
+def test_dequantised_weights_stay_narrow_in_products_and_gathers(dtype, factors, attrs, method):
+    def build(op, x, ids):
+        table = dequantised(op, dtype, (21, 45), factors, **attrs)
+        return [op.gemm(x, table, normal(21), trans_b=True), op.gather(table, ids)]
+
+    inputs = normal(3, 45), np.array([[20, 0], [-1, 7]])
+    found, methods, graph = run(build, *inputs)
+    assert method in methods
+    for got, want in zip(found, interpret(graph, inputs), strict=True):
+        assert_near(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_quantise_dequantise_pairs_become_an_integer_product(dtype):
+    def build(op, x):
+        factors = np.float32(0.02), np.array(5, dtype)
+        x = op.reshape(
+            op.dequantize_linear(op.quantize_linear(x, *factors), *factors), shape=(6, 45)
+        )
+        y = op.relu(x @ dequantised(op, "int8", (45, 21), (21,)) + normal(21))
+        return [y, op.quantize_linear(y, np.float32(2), factors[1])]
+
+    (real, steps), methods, graph = run(build, x := normal(6, 5, 9))
+    want = interpret(graph, [x])
+    assert methods == {"elementwise", "int8 matmul"}
+    assert_near(real, want[0])
+    assert np.abs(steps - 1.0 * want[1]).max() <= 1
