@@ -12,9 +12,11 @@ import mlc
 from mlc import Builder, Context, Graph, Value
 from mlc_ir import Rule, normal_axis
 
+from .sensitivity import risks_in
 from .simplify import merge_duplicates
 
 EXACTLY, SIX_DIGITS = 0.0, 2e-6  # tolerances for a pattern's constants
+LEAST_SCALE = 2.0**-126  # of attention: a smaller one has no reciprocal in float32
 Pattern = Callable[..., Value]
 
 
@@ -87,7 +89,7 @@ def _attention_rule(scaled: Callable[[Value, Value], Value], power: int) -> Rule
     def attention(
         op: Builder, q: Value, kt: Value, v: Value, axis: int, s: Any = None, mask: Any = None
     ) -> Value | None:
-        if not _is_float(q) or (s and not (_is_scalar(s) and s.array.item())):
+        if not _is_float(q) or (s and not (_is_scalar(s) and abs(s.array.item()) > LEAST_SCALE)):
             return None
         fits = q.rank >= 2 and q.shape[:-2] == kt.shape[:-2] == v.shape[:-2]
         if not fits or min(kt.rank, v.rank) < 2 or (s and s.rank > q.rank):
@@ -102,17 +104,6 @@ def _attention_rule(scaled: Callable[[Value, Value], Value], power: int) -> Rule
     return mlc.rule(_attention(scaled, True), _attention(scaled, False))(attention)
 
 
-@mlc.rule(
-    lambda op, x: x * op.tanh(op.softplus(x)),
-    lambda op, x: x * op.tanh(op.log(1 + op.exp(x))),
-    lambda op, x: x * op.tanh(op.log1p(op.exp(x))),
-    when=_is_float,
-    tolerance=EXACTLY,
-)
-def mish(op: Builder, x: Value) -> Value:
-    return op.mish(x)
-
-
 @mlc.rule(lambda op, x: x * op.sigmoid(x), when=_is_float)
 def silu(op: Builder, x: Value) -> Value:
     return op.silu(x)
@@ -125,13 +116,32 @@ def gelu(op: Builder, x: Value) -> Value:
     return op.gelu(x)
 
 
-@mlc.rule(
-    lambda op, x: x * (op.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5,
-    when=_is_float,
-    tolerance=SIX_DIGITS,
-)
-def tanh_gelu(op: Builder, x: Value) -> Value:
-    return op.gelu(x, approximate="tanh")
+def _with_other_zeros(graph: Graph) -> list[Rule]:
+    """Spelt out, these round to zero far sooner, which a comparison or a divisor would notice."""
+    risks = risks_in(graph)
+
+    def is_safe(x: Value) -> bool:
+        return _is_float(x) and not risks[x]
+
+    @mlc.rule(
+        lambda op, x: x * op.tanh(op.softplus(x)),
+        lambda op, x: x * op.tanh(op.log(1 + op.exp(x))),
+        lambda op, x: x * op.tanh(op.log1p(op.exp(x))),
+        when=is_safe,
+        tolerance=EXACTLY,
+    )
+    def mish(op: Builder, x: Value) -> Value:
+        return op.mish(x)
+
+    @mlc.rule(
+        lambda op, x: x * (op.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5,
+        when=is_safe,
+        tolerance=SIX_DIGITS,
+    )
+    def tanh_gelu(op: Builder, x: Value) -> Value:
+        return op.gelu(x, approximate="tanh")
+
+    return [mish, tanh_gelu]
 
 
 canonicalise = mlc.rewrite_pass(
@@ -144,13 +154,12 @@ _STRUCTURES = [
     _attention_rule(lambda scores, s: scores / s, -1),
     _attention_rule(lambda scores, s: scores, 0),
 ]
-# These use another formula for the same function.
-_ACTIVATIONS = [mish, silu, gelu, tanh_gelu]
 
 
 @mlc.graph_pass("lower", after=["canonicalise"])
 def recognise(graph: Graph, context: Context) -> None:
     """Recognise LayerNorm, attention, Mish, SiLU and GELU."""
     merge_duplicates.run(graph, context)
-    rules = _STRUCTURES if context.options.exact else _STRUCTURES + _ACTIVATIONS
-    mlc.rewrite_pass("recognise", rules).run(graph, context)
+    # These use another formula for the same function.
+    activations = [] if context.options.exact else [silu, gelu, *_with_other_zeros(graph)]
+    mlc.rewrite_pass("recognise", _STRUCTURES + activations).run(graph, context)

@@ -7,11 +7,16 @@ import math
 import numpy as np
 
 import mlc
-from mlc import Builder, Context, Graph, Node, Value
-from mlc_ir import Array
+from mlc import Context, Graph, Node, Value
+from mlc_ir import VIEW, Array
+
+from .sensitivity import risks_in
 
 # Scaling the weights at run time must save this many times the work that it costs.
 MIN_GATE_SAVING = 4
+# Factors and offsets are folded only within this factor of 1. A larger factor could overflow a
+# term where the sum does not, and adding and subtracting a large offset is a way to round.
+MODERATE = 2.0**16
 
 
 def _replace(graph: Graph, node: Node, result: Value, *absorbed: Node) -> None:
@@ -53,11 +58,13 @@ def fold_scales(graph: Graph, context: Context) -> None:
     """Fold per-channel factors, as batch normalisation leaves them, into the weights."""
     if context.options.exact:
         return
+    risks = risks_in(graph)
     for node in graph:
-        if node.op.name in AFFINE and context.claims(node):
+        if node.op.name in AFFINE and not risks[node.output] and context.claims(node):
             _fold_affine(graph, node)
+    risks = risks_in(graph)
     for node in graph:
-        if node.op.name == "convolve" and context.claims(node):
+        if node.op.name == "convolve" and not risks[node.output] and context.claims(node):
             _fold_gate(graph, node)
 
 
@@ -91,24 +98,58 @@ def _fold_affine(graph: Graph, node: Node) -> None:
     anchor = product.made_by("convolve", "matmul")
     if not anchor or anchor.operands[1].const is None or anchor.operands[1].rank < 2:
         return
+    if bias is not None and not (np.abs(bias) < MODERATE).all():
+        return
     with np.errstate(all="ignore"):
         factor, offset = AFFINE[node.op.name](constant)
     op, absorbed = graph.builder(node), [add] if add and bias is not None else []
     if factor is None:
-        if bias is not None:
+        if bias is not None and (np.abs(offset) < MODERATE).all():
             _replace(graph, node, product + (bias + offset), *absorbed)
-    elif np.isfinite(factor).all():
-        scaled = _scaled(op, anchor, factor)
-        if bias is None:
-            _replace(graph, node, scaled, anchor)
-        else:
-            _replace(graph, node, scaled + bias * factor, *absorbed)
-
-
-def _scaled(op: Builder, anchor: Node, factor: Array) -> Value:
-    x, weights = anchor.operands
+        return
+    if not _is_tame(factor, node):
+        return
+    try:
+        with np.errstate(over="raise", under="raise"):
+            weights = anchor.operands[1].array * factor
+            bias = None if bias is None else bias * factor
+    except FloatingPointError:
+        return
     op.sources = anchor.sources
-    return op.emit(anchor.op, [x, weights.array * factor], anchor.attrs)[0]
+    scaled = op.emit(anchor.op, [anchor.operands[0], weights], anchor.attrs)[0]
+    if bias is None:
+        _replace(graph, node, scaled, anchor)
+    else:
+        _replace(graph, node, scaled + bias, *absorbed)
+
+
+def _is_tame(factor: Array, node: Node) -> bool:
+    """A negative factor makes a sum of zeros -0, and folded +0. Only adding to it hides that."""
+    is_added = all(user and user.op.name in ("add", "sub") for user, _ in node.output.uses)
+    size = np.abs(factor) if is_added else factor
+    return bool(((size > 1 / MODERATE) & (size < MODERATE)).all())
+
+
+def _is_gate(value: Value) -> bool:
+    """Whether it is known to be of moderate size, as a sigmoid or a clipped value is."""
+    node = value.producer
+    if node is None:
+        return False
+    if VIEW in node.op.traits:
+        return _is_gate(node.operands[0])
+    if node.op.name in ("mul", "div", "minimum"):
+        x, c = sorted(node.operands, key=lambda operand: operand.const is not None)
+        if not _is_moderate(c) or (node.op.name == "div" and c is node.operands[0]):
+            return False
+        floor = x.made_by("maximum") if node.op.name == "minimum" else None
+        return _is_gate(x) or bool(floor and any(_is_moderate(v, -1) for v in floor.operands))
+    return node.op.name in ("sigmoid", "tanh", "softmax", "hard_sigmoid")
+
+
+def _is_moderate(value: Value, least: float = 1 / MODERATE) -> bool:
+    return value.const is not None and bool(
+        ((value.const > least) & (value.const < MODERATE)).all()
+    )
 
 
 def _fold_gate(graph: Graph, conv: Node) -> None:
@@ -123,7 +164,7 @@ def _fold_gate(graph: Graph, conv: Node) -> None:
     batch, *spatial, _ = gated.shape
     if x.shape != gated.shape or factor.shape != (batch, *kernel, depth):
         return
-    if math.prod(spatial) >= MIN_GATE_SAVING * filters:
+    if math.prod(spatial) >= MIN_GATE_SAVING * filters and _is_gate(factor):
         op = graph.builder(conv, fold=True)
         op.sources = gate.sources
         column = op.reshape(factor, shape=(batch, *kernel[1:], depth, 1))

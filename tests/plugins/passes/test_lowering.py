@@ -92,9 +92,10 @@ CASES = {
         ["pad"] * 5 + ["pool"],
     ),
     "a gate scales the weights": (
-        """(%x: f32[2,5,5,4], %g: f32[2,1,1,4], %w: f32[1,1,4,3]) { %m = mul(%x, %g)
+        """(%x: f32[2,5,5,4], %g: f32[2,1,1,4], %w: f32[1,1,4,3]) {
+        %s = sigmoid(%g) %m = mul(%x, %s)
         %y = convolve(%m, %w, strides=[1,1], pads=[[0,0],[0,0]], dilations=[1,1]) return %y }""",
-        ["mul", "matmul", "matmul"],
+        ["sigmoid", "mul", "matmul", "matmul"],
     ),
 }
 

@@ -21,6 +21,7 @@ from ..products.matmul import constant_panels, plain_rows
 from ..products.product import multiply
 from ..products.tile import row_step
 from . import depthwise, winograd
+from .outliers import GAP, Gaps, gains_of
 
 AHEAD = 2  # lines of the result, whose windows `gather` prefetches
 # What `gather` reads. A window is `rows` x `runs` runs of `length` floats. Steps count floats.
@@ -86,7 +87,8 @@ def convolve(s: Schedule, region: Anchored) -> None:
     if weights.shape[-2:] == (1, groups) and groups > 1 and depthwise.fits(window):
         depthwise.slide(s, region, window, x, weights[:, :, 0])
         return
-    if _by_winograd(s, region, window, x, weights, groups):
+    is_exact = node.attrs["exact"] or s.context.options.exact
+    if not is_exact and _by_winograd(s, region, window, x, weights, groups):
         return
     panels = constant_panels(s, weights, groups, window.pixels, "overlap")
     rows = _rows(s, window, x, groups)
@@ -97,37 +99,35 @@ def convolve(s: Schedule, region: Anchored) -> None:
 def _by_winograd(
     s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Array, groups: int
 ) -> bool:
-    """Launch it that way if that pays, first making thin channels deep enough to fill vectors.
-
-    That adds zero weights. A zero times an infinity is NaN, which Winograd spreads in any case.
-    """
-    weights, groups = _with_wider_groups(weights, groups, s.target.lanes)
+    """Launch it that way if that pays, first making thin channels deep enough to fill vectors."""
+    weights, groups, gaps = _with_wider_groups(weights, groups, s.target.lanes)
     is_stem = window.stride == (2, 2) and window.dilation == (1, 1) and min(window.kernel) > 5
     is_even = window.size[0] % 2 == window.size[1] % 2 == 0
-    folds = is_stem and is_even and groups == 1 and x.shape[3] <= 4
+    folds = is_stem and is_even and groups == 1 and not gaps and x.shape[3] <= 4
     if folds:
-        window, weights = _on_squares(window, weights)
-    if not (scheme := winograd.best_scheme(s, window, weights, groups)):
+        window, weights, gaps = _on_squares(window, weights)
+    scheme = winograd.best_scheme(s, window, weights, groups)
+    if not scheme or (gains := gains_of(weights, groups)) is None:
         return False
     if folds:
         batch, (height, width), channels = window.batch, window.size, x.shape[3]
         squares = x.split((batch, height, 2, width, 2, channels)).transposed((0, 1, 3, 2, 4, 5))
         x = as_rows(s, squares, (batch, height, width, 4 * channels))
-    winograd.convolve(s, region, _view(window, groups), window, x, weights, groups, scheme)
+    winograd.convolve(s, region, _view(window, groups), window, x, weights, gains, gaps, scheme)
     return True
 
 
-def _on_squares(window: Window, weights: Array) -> tuple[Window, Array]:
+def _on_squares(window: Window, weights: Array) -> tuple[Window, Array, Gaps]:
     """A convolution of stride 2 as one of stride 1, with 2 x 2 pixels as its channels."""
     zeros = [
         (pad % 2, (pad + taps) % 2) for pad, taps in zip(window.pad, window.kernel, strict=True)
     ]
-    weights = np.pad(weights, [*zeros, (0, 0), (0, 0)])
+    weights = np.pad(_apart_from_gaps(weights), [*zeros, (0, 0), (0, 0)], constant_values=GAP)
     down, across, filters = weights.shape[0] // 2, weights.shape[1] // 2, weights.shape[3]
     weights = weights.reshape(down, 2, across, -1, filters).swapaxes(1, 2)
     size, pad = ((ceil_div(y, 2), ceil_div(x, 2)) for y, x in (window.size, window.pad))
     coarse = replace(window, size=size, kernel=(down, across), stride=(1, 1), pad=pad)
-    return coarse, weights.reshape(down, across, -1, filters)
+    return coarse, weights.reshape(down, across, -1, filters), Gaps(*map(max, *zeros))
 
 
 def _view(window: Window, groups: int) -> View:
@@ -164,15 +164,20 @@ def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argu
     }
 
 
-def _with_wider_groups(weights: Array, groups: int, lanes: int) -> tuple[Array, int]:
-    """Joins groups that are narrower than a vector, with zeros between them."""
+def _apart_from_gaps(weights: Array) -> Array:
+    """With every zero positive, so that none is taken for a `GAP`."""
+    return weights + 0
+
+
+def _with_wider_groups(weights: Array, groups: int, lanes: int) -> tuple[Array, int, Gaps]:
+    """Joins groups that are narrower than a vector, with gaps between them."""
     *kernel, depth, filters = weights.shape
     width = filters // groups
-    count = math.gcd(groups, lanes // width) if lanes % width == 0 else 1
-    if count == 1:
-        return weights, groups
-    parts = weights.reshape(*kernel, depth, groups // count, count, width)
-    joined = np.zeros((*kernel, count, *parts.shape[-4:]), weights.dtype)
+    count = math.gcd(groups, lanes // width) if lanes % width == lanes % depth == 0 else 1
+    if count == 1 or count * depth > lanes:  # `check_patch` tells groups apart by their lanes
+        return weights, groups, Gaps()
+    parts = _apart_from_gaps(weights).reshape(*kernel, depth, groups // count, count, width)
+    joined = np.full((*kernel, count, *parts.shape[-4:]), GAP)
     for member in range(count):
         joined[..., member, :, :, member, :] = parts[..., member, :]
-    return joined.reshape(*kernel, count * depth, filters), groups // count
+    return joined.reshape(*kernel, count * depth, filters), groups // count, Gaps(group=depth)

@@ -2,6 +2,7 @@
 
 A patch of inputs gives m x m outputs with one multiplication for each position in the patch. For a
 3x3 window and m = 4 that is 36 in place of 144, but the weights are four times as large.
+A patch with outliers is done directly.
 """
 
 from __future__ import annotations
@@ -21,11 +22,12 @@ from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
 from ..products.product import finish_rows
 from ..products.tile import LINE, Tile, Tiles, Tiling, packed, panels_of
+from .outliers import Gaps, check_patch, direct_patch
 from .toom_cook import MAX_SIDE, Scheme
 from .transforms import lazy_products, transform_input, transform_output
 
 SIZES = (2, 3, 4)  # of m
-MIN_SAVING = 8000  # cycles, that are worth its rounding and its spreading of NaN
+MIN_SAVING = 8000  # cycles, that are worth its rounding and its checks
 BYTES_PER_CYCLE = 5  # that one core reads from memory
 MIN_BLOCK = 24  # patches that share one pass over weights which do not fit in L2
 
@@ -36,7 +38,13 @@ def _locate(k: Kernel, patch: Val) -> tuple[Val, Val, Val]:
     return line // k["down"], line % k["down"] * k["m"], patch % k["across"] * k["m"]
 
 
-def _transform_patch(k: Kernel, patch: Val, group: Val, to: Val) -> None:
+def _outputs(k: Kernel, top: Val, left: Val) -> tuple[Val, Val]:
+    """How many rows and columns of a patch's outputs lie inside the result."""
+    return k.min(k["out_height"] - top, k["m"]), k.min(k["out_width"] - left, k["m"])
+
+
+def _pixel_table(k: Kernel, patch: Val, group: Val) -> Val:
+    """A pointer to each pixel of a patch."""
     (image, top, left), n = _locate(k, patch), k["side"]
     table = k.stack(f"[{MAX_SIDE**2} x ptr]")
     plane = k.pointer("x") + image * k["image_step"] + group * k["depth"]
@@ -45,8 +53,15 @@ def _transform_patch(k: Kernel, patch: Val, group: Val, to: Val) -> None:
         inside = y.within(k["height"]) & x.within(k["width"])
         pixel = plane + y * k["line_step"] + x * k["pixel_step"]
         (table + (row * n + column)).store(k.select(inside, pixel, k.pointer("zeros")))
+    return table
+
+
+def _transform_patch(k: Kernel, patch: Val, group: Val, to: Val, verdict: Val) -> None:
+    table, depth = _pixel_table(k, patch, group), k["depth"]
     ahead = k["m"] * k["stride"] * k["pixel_step"]
-    k.call(k.pointer("transform_input"), None, table, k["depth"], to, k["a_position"], ahead)
+    k.call(k.pointer("transform_input"), None, table, depth, to, k["a_position"], ahead)
+    gains, outputs = k.pointer("gains") + group * depth, _outputs(k, *_locate(k, patch)[1:])
+    k.call(k.pointer("check_patch"), None, table, gains, depth, *outputs, verdict)
 
 
 @generator
@@ -59,8 +74,9 @@ def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool) -> Kernel:
     begin, end, positions = tiles.top(first), tiles.top(last), k["side"] * k["side"]
     pixels, products = k.scratch, k.scratch + m * m * width
     inputs = products + positions * k["c_position"]
+    verdicts = inputs + positions * k["a_position"] + -begin
     with k.range(begin, end, empty=False) as patch:
-        _transform_patch(k, patch, group, inputs + (patch - begin) * k["a_step"])
+        _transform_patch(k, patch, group, inputs + (patch - begin) * k["a_step"], verdicts + patch)
     pace = panel_tile.pace(last - first)
 
     def multiply(panel: Val) -> None:
@@ -73,6 +89,16 @@ def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool) -> Kernel:
                 ahead = b + depth * ((index - first) * pace + width)
                 tiles.multiply(index, a, k["a_step"], b, width, depth, c, ahead, pace)
 
+    def compute_pixels(patch: Val, panel: Val) -> None:
+        is_spoilt = (verdicts + patch).load() > 0
+        with k.when(~is_spoilt):
+            source = products + (patch - begin) * width
+            k.call(k.pointer("transform_output"), None, source, k["c_position"], width, pixels)
+        with k.when(is_spoilt):
+            table = _pixel_table(k, patch, group)
+            taps = k.pointer("taps") + (group * k["panels"] + panel) * k["taps_panel"]
+            k.call(k.pointer("direct_patch"), None, table, taps, depth, pixels)
+
     with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
         b = k.pointer("b") + (group * k["panels"] + panel) * k["b_panel"]
         if is_lazy:
@@ -80,11 +106,10 @@ def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool) -> Kernel:
         else:
             multiply(b)
         with k.range(begin, end, empty=False) as patch:
-            source = products + (patch - begin) * width
-            k.call(k.pointer("transform_output"), None, source, k["c_position"], width, pixels)
+            compute_pixels(patch, panel)
             image, top, left = _locate(k, patch)
-            count = k.min(k["out_width"] - left, m)
-            with k.range(0, k.min(k["out_height"] - top, m), empty=False) as y:
+            lines, count = _outputs(k, top, left)
+            with k.range(0, lines, empty=False) as y:
                 row = (image * k["out_height"] + top + y) * k["out_width"] + left
                 epilogue.prefetch(k, (group, row + m, panel * width), m, width)
                 place, line = (group, row, panel * width), pixels + y * m * width
@@ -104,7 +129,7 @@ def best_scheme(s: Schedule, window: Window, weights: Array, groups: int) -> Sch
     depth, columns = weights.shape[2], weights.shape[3] // groups
     (taps, across), (stride, sideways) = window.kernel, window.stride
     is_plain = (taps, stride) == (across, sideways) and window.dilation == (1, 1)
-    if not is_plain or s.context.options.exact or depth < s.target.lanes // 2:
+    if not is_plain or depth < s.target.lanes // 2:
         return None
 
     def cycles(compute: float, weights: int) -> float:
@@ -138,9 +163,9 @@ def _split(s: Schedule, tiling: Tiling, depth: int, groups: int, positions: int)
     return row_parts, min(ceil_div(threads, row_parts * groups), tiling.panels)
 
 
-def _panels(s: Schedule, weights: Array, groups: int, tiling: Tiling, scheme: Scheme) -> Tensor:
-    if scheme.is_lazy:
-        return panels_of(s, weights.transpose(2, 0, 1, 3), groups, tiling).tensor
+def _transformed(
+    s: Schedule, weights: Array, groups: int, tiling: Tiling, scheme: Scheme
+) -> Tensor:
     depth, both = weights.shape[2], np.kron(*[scheme.matrices()[1]] * 2).astype(F32)
 
     def fill(panel: Array, first: int, last: int) -> None:
@@ -159,9 +184,11 @@ def convolve(
     window: Window,
     x: Tensor,
     weights: Array,
-    groups: int,
+    gains: Array,
+    gaps: Gaps,
     scheme: Scheme,
 ) -> None:
+    groups = len(gains)
     depth, lanes, m, positions = weights.shape[2], s.target.lanes, scheme.m, scheme.side**2
     tiling = _tiling(s, window, scheme, weights.shape[3] // groups)
     epilogue, finish = region.bind(s, view, tiling.width)
@@ -169,10 +196,14 @@ def convolve(
     block, a_step = ceil_div(tiling.tiles, row_parts) * tiling.height, round_up(depth, lanes)
     # An odd number of lines apart, the positions fall into different cache sets.
     a_position, c_position = (round_up(block * n, LINE) | LINE for n in (a_step, tiling.width))
-    b = _panels(s, weights, groups, tiling, scheme)
+    taps = panels_of(s, weights.transpose(2, 0, 1, 3), groups, tiling).tensor
+    b = taps if scheme.is_lazy else _transformed(s, weights, groups, tiling, scheme)
     s.follow_with(b, is_split=row_parts < s.threads)
     arguments: dict[str, Argument] = {
-        **{"b": b, "b_panel": b.strides[1]},
+        **{"b": b, "b_panel": b.strides[1], "taps": taps, "taps_panel": taps.strides[1]},
+        "gains": Tensor.of(gains),
+        "check_patch": check_patch(scheme, lanes, depth % lanes > 0, gaps),
+        "direct_patch": direct_patch(scheme, tiling.vectors, lanes, bool(gaps)),
         "zeros": Tensor.of(np.zeros(a_step, F32)),
         "transform_input": transform_input(scheme, lanes, depth % lanes > 0),
         "transform_output": transform_output(scheme, lanes),
@@ -187,7 +218,7 @@ def convolve(
     }
     tile = tiling.tile(row_parts, depth)
     kernel = winograd(epilogue, replace(tile, height=1, unrolled=1), scheme.is_lazy)
-    scratch = m * m * tiling.width + positions * (a_position + c_position)
+    scratch = m * m * tiling.width + positions * (a_position + c_position) + block
     tasks, arguments = row_parts * groups * column_parts, arguments | finish
     arguments |= tiling.arguments(tile)
     if scheme.is_lazy:
