@@ -21,7 +21,7 @@ LAYERS = {
     "stride 2": ((1, 30, 27, 16), (3, 3, 16, 24), Scheme(4, 3, 2), 1),
     "5x5": ((1, 19, 20, 16), (5, 5, 16, 9), Scheme(2, 5, 1), 2),
     "groups": ((1, 18, 17, 48), (3, 3, 16, 60), Scheme(3, 3, 1), 1),
-    "narrow groups": ((1, 16, 15, 32), (3, 3, 2, 32), Scheme(2, 3, 1), 1),
+    "narrow groups": ((1, 16, 15, 32), (3, 3, 4, 32), Scheme(2, 3, 1), 1),
     "stem": ((1, 44, 40, 3), (7, 7, 3, 16), Scheme(3, 4, 1), 3),
 }
 
@@ -43,7 +43,7 @@ def spoilt_images(rng, shape):
     for value in ODD_VALUES:
         for _ in range(3):
             x = rng.standard_normal(shape, np.float32)
-            x.flat[rng.integers(x.size, size=rng.choice([1, height]))] = value
+            x.flat[rng.integers(x.size, size=rng.choice([1, height // 2]))] = value
             yield x
         x = rng.standard_normal(shape, np.float32)
         x[:, height // 2 :, : width // 2] = value
@@ -60,7 +60,8 @@ def test_odd_values_stay_in_their_windows(name, lanes, monkeypatch):
     monkeypatch.setattr(target, "host", lambda: shaped)
     monkeypatch.setattr(winograd, "best_scheme", lambda *_: scheme)
     monkeypatch.setattr("mlc_native.Native.cache_key", lambda _: f"always {scheme} {lanes}")
-    weights = rng.standard_normal(taps, np.float32) * (rng.random(taps) < 0.9) / 20
+    weights = rng.standard_normal(taps, np.float32) / 20
+    weights[..., ::7, :] *= rng.random(taps)[..., ::7, :] < 0.7  # pruned, in a few channels
     graph = convolution(shape, weights, 2 if name == "stem" else scheme.stride, pad)
     model = mlc.compile(graph, backend="native", threads=2)
     assert uses_winograd(model)

@@ -68,8 +68,8 @@ def check_patch(scheme: Scheme, lanes: int, ragged: bool, gaps: Gaps) -> Code:
     """(pixels, gains, channels, rows, columns, verdict) for a patch, given as pointers.
 
     The verdict is 1 if the patch is not finite, or dwarfs the window of one of its rows x columns
-    outputs. A window of zeros is dwarfed by anything else, so its output is exactly zero. An outlier
-    that is in every window may still meet a weight of zero, so it must not dwarf a line either.
+    outputs. A window of zeros is dwarfed by anything else, so its output is exactly zero. An
+    outlier that is in every window may meet a weight of zero, so it must not dwarf a line either.
     """
     k, n, m, stride = Code("ppiiip"), scheme.side, scheme.m, scheme.stride
     table, gains, channels, rows, columns, verdict = k.parameters
