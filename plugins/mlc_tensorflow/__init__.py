@@ -17,7 +17,6 @@ FORMATS = {
     "graphdef": (detect.is_graph_def, "graph_def"),
     "keras": (detect.is_keras_file, "keras_file"),
     "tf_function": (detect.is_live_model, "functions"),
-    "tflite": (detect.is_tflite, "tflite"),
 }
 
 

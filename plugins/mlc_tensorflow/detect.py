@@ -75,7 +75,3 @@ def is_live_model(source: Any) -> bool:
     kinds = [(functions, "PolymorphicFunction"), (functions, "ConcreteFunction")]
     kinds += [("keras", "Layer"), ("tf_keras", "Model")]
     return any(_is_object_of(source, *kind) for kind in kinds)
-
-
-def is_tflite(source: Any) -> bool:
-    return head(source)[4:8] == b"TFL3"

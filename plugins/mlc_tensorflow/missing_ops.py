@@ -14,8 +14,6 @@ import mlc
 from mlc import Builder, Graph, MlcError, Node, Value
 from mlc_ir import NotStatic, apply_rules
 
-from .tflite_lstm import LSTM_OPS
-
 DOMAIN = "tensorflow"
 
 
@@ -174,7 +172,7 @@ CORRECTED: dict[str, Callable[..., Any]] = {
     **{f"FakeQuantWithMinMax{kind}": _fake_quant for kind in ("Args", "Vars", "VarsPerChannel")},
     "ReverseV2": _reverse,  # it copies, where a view will do
 }
-BUILDERS: dict[str, Callable[..., Any]] = {**LACKING, **CORRECTED, **LSTM_OPS}
+BUILDERS: dict[str, Callable[..., Any]] = {**LACKING, **CORRECTED}
 
 
 def _keras_gelu(argument: Callable[[Value], Value]) -> Callable[..., Value]:
