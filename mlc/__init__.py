@@ -21,7 +21,7 @@ from .compiler.buffers import plan_buffers
 from .errors import CheckFailed
 from .extend.backend import Backend, Executable, Step
 from .extend.context import Context, Remark
-from .extend.formats import Exporter, Importer, ShapesNeeded
+from .extend.formats import Exporter, Importer, Reference, ShapesNeeded
 from .extend.hooks import hookimpl
 from .extend.passes import Pass, graph_pass, rewrite_pass
 from .model import Model
@@ -42,6 +42,7 @@ __all__ = [
     "Model",
     "Node",
     "Pass",
+    "Reference",
     "Remark",
     "ShapesNeeded",
     "Step",

@@ -70,4 +70,5 @@ def compile(
         skip_passes=skip_passes,
         verify=verify,
     )
-    return Model(source, context)
+    with context.registry.explaining("while compiling"):
+        return Model(source, context)

@@ -12,11 +12,13 @@ from .compiler.feeds import as_shapes
 from .compiler.loading import as_source, find_importer, import_graph
 from .compiler.pipeline import Pipeline, chosen_passes
 from .extend.context import Context, Options
+from .extend.formats import Reference
 from .extend.pass_options import named_passes
 from .extend.registry import Registry
 from .system.locking import compiling
 from .system.machine import usable_cores
 from .verify.checking import Checker
+from .verify.reference import check_import
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -28,11 +30,17 @@ class Compilation(Context):
     def format_of(self, source: Any) -> str:
         return find_importer(as_source(source), self).name
 
+    def reference_of(self, source: Any) -> Reference | None:
+        return find_importer(as_source(source), self).reference
+
     def run_stages(self, graph: Graph, stages: Sequence[str]) -> None:
         Pipeline(graph, self).run_all(chosen_passes(stages, self))
 
-    def checker(self, graph: Graph) -> Callable[[str, float], None]:
-        return Checker(graph, self).check
+    def checker(self, graph: Graph, source: Any) -> Callable[[str, float], None]:
+        checker = Checker(graph, self)
+        if source is not None:
+            check_import(as_source(source), checker.trials, self)
+        return checker.check
 
 
 def make_context(

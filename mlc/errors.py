@@ -19,6 +19,10 @@ class CheckFailed(MlcError):
     """A check that was asked for found something. The command line exits with status 3."""
 
 
+class InternalError(MlcError):
+    """mlc's own code tripped, most likely over a model that it should have refused."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> MlcError:
     known = list(known)
     if close := difflib.get_close_matches(str(name), known, 1):

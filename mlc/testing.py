@@ -18,7 +18,7 @@ from .extend.passes import Pass, rewrite_pass
 from .model import Model
 from .verify import checking
 from .verify.accuracy import relative_error, rounding_tolerance
-from .verify.samples import complete_shapes, sample_feed
+from .verify.samples import complete_shapes
 
 __all__ = ["assert_rewrites", "check_model", "check_pass", "relative_error", "rounding_tolerance"]
 
@@ -57,8 +57,8 @@ def check_model(model: Any, inputs: Mapping[str, Any] | None = None, **options: 
     compiled = Model(_source(model, context), context)
     if not inputs:
         shapes = complete_shapes(compiled.inputs, compiled.defaults, compiled.input_shapes, print)
-        inputs = sample_feed(compiled.inputs, shapes)
-    checking.check_compiled(compiled.graph(portable=True), compiled.run, inputs, context)
+        context = context.fork(input_shapes=shapes)
+    checking.check_compiled(compiled.graph(portable=True), compiled.run, context)
     return compiled
 
 

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from mlc.errors import InternalError
 from support.paths import SHARED
 
 
@@ -23,3 +24,17 @@ def shared():
 @pytest.fixture(params=["native", "numpy"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_internal_error(monkeypatch):
+    """It is an MlcError for users, but a test that expects any MlcError must not pass on it."""
+    made = []
+    monkeypatch.setattr(InternalError, "__init__", lambda error, message: made.append(message))
+    yield made
+    assert not made
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

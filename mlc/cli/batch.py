@@ -17,6 +17,8 @@ from ..storage.atomic import remove_drafts
 from ..storage.fingerprints import checksum_file, digest
 from .npz import read_arrays, read_stamp, write_arrays
 
+MAX_LISTED = 20
+
 
 @dataclass(frozen=True)
 class Task:
@@ -34,10 +36,10 @@ def is_many(inputs: Path) -> bool:
     return inputs.is_dir() or (not inputs.exists() and glob.escape(str(inputs)) != str(inputs))
 
 
-def pair_files(inputs: Path, out: Path) -> dict[Path, Path]:
+def pair_files(inputs: Path, out: Path, note: Callable[[str], None]) -> dict[Path, Path]:
     """Each input file, and the place of its result: its path from where the pattern starts."""
     root = next(p for p in (inputs, *inputs.parents) if p.is_dir())
-    pattern = "*.npz" if root == inputs else str(inputs.relative_to(root))
+    pattern = "*.[nN][pP][zZ]" if root == inputs else str(inputs.relative_to(root))
     names = sorted(glob.glob(pattern, root_dir=root, recursive=True))
     if out.resolve() == root.resolve():
         raise MlcError(f"the results would overwrite the inputs in {root}: give -o another folder")
@@ -48,8 +50,13 @@ def pair_files(inputs: Path, out: Path) -> dict[Path, Path]:
         for name in names
         if not (root / name).is_dir() and inner not in (root / name).resolve().parents
     }
+    if root == inputs:
+        others = [p for p in sorted(root.iterdir()) if p not in pairs and p.resolve() != inner]
+        if left_out := [p.name + "/" * p.is_dir() for p in others]:
+            listed = ", ".join(left_out[:MAX_LISTED]) + ", ..." * (len(others) > MAX_LISTED)
+            note(f"note: left out {len(others)} that are hidden or no .npz files: {listed}")
     if not pairs:
-        raise MlcError(f"there are no input files in {root / pattern}")
+        raise MlcError(f"there are no input files in {inputs}")
     if clashes := set(map(os.path.realpath, pairs)) & set(map(os.path.realpath, pairs.values())):
         raise MlcError(f"a result would overwrite the input {min(clashes)}: give -o another folder")
     return pairs

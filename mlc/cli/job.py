@@ -6,18 +6,19 @@ import functools
 import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mlc_ir import Array, Graph, Type
 
-from .. import api
 from ..compilation import make_context
 from ..compiler.artifacts import stored_options
 from ..compiler.loading import select_outputs
 from ..compiler.plan import Plan
 from ..extend.context import Context, Options
 from ..model import Model
+from ..storage.held_files import files_in
 from ..verify.samples import complete_shapes, sample_feed
 from .npz import read_arrays
 from .progress import showing_progress
@@ -40,7 +41,11 @@ class Job:
 
     @functools.cached_property
     def context(self) -> Context:
-        return make_context(**self.options)
+        context = make_context(**self.options)
+        plugins = [getattr(p, "__file__", None) for p in context.registry.manager.get_plugins()]
+        context.files += files_in(self.source)
+        context.files += map(Path, filter(None, [self._inputs, *plugins]))
+        return context
 
     def note(self, message: str) -> None:
         """Tell the user something that is not the result."""
@@ -60,7 +65,8 @@ class Job:
     def compile(self, source: Any = None, **options: Any) -> Model:
         """Compile MODEL, or another source. `options` replace those of the command line."""
         with self.progress("compiling"):
-            return api.compile(source or self.source, **(self.options | options))
+            context = replace(make_context(**self.options | options), files=self.context.files)
+            return Model(source or self.source, context)
 
     @functools.cached_property
     def given_feed(self) -> dict[str, Array] | None:

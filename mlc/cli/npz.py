@@ -26,11 +26,15 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def write_arrays(path: Path, outputs: Mapping[str, Any], stamp: str = "") -> None:
-    """A sequence becomes `name/0`, `name/1` and so on. An empty optional is left out."""
+    """A sequence becomes `name/0`, `name/1` and so on, and an empty one `name/`.
+
+    An empty optional is left out.
+    """
     arrays = {}
     for name, data in outputs.items():
         if isinstance(data, list):
             arrays.update({f"{name}/{index}": item for index, item in enumerate(data)})
+            arrays.update({} if data else {f"{name}/": np.empty(0)})
         elif data is not None:
             arrays[name] = data
     try:

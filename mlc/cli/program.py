@@ -41,18 +41,15 @@ def run(args: list[str]) -> NoReturn:
     given = _read_ahead(args)
     registry = Registry(dict.fromkeys(given.get("plugins", ())))
     try:
-        _program(registry, given).main(args, "mlc")
+        with registry.explaining("in this command"):
+            _program(registry, given).main(args, "mlc")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         raise MlcError(f"{where}{error.strerror or error}") from error
     except MemoryError as error:
         raise MlcError("out of memory") from error
-    except Exception as error:
-        # A NodeError may stand for an exception in a plugin's op.
-        is_explained = isinstance(error, MlcError) and not isinstance(error, NodeError)
-        if is_explained or (blamed := registry.blame(error)) is None:
-            raise
-        raise blamed from error
+    except NodeError as error:  # it may stand for an exception in a plugin's op
+        raise registry.blame(error) or error from error.__cause__
 
 
 def _program(registry: Registry, given: dict[str, list[str]]) -> click.Group:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Collection, Mapping
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,23 @@ def check_feed(
     feed: Mapping[str, Any], types: Mapping[str, Type], defaults: Collection[str]
 ) -> dict[str, Any]:
     """C-contiguous arrays of the model's dtypes, in its order, without unfed defaults."""
-    given = _by_name(feed, types)
+    given = _by_name(_with_sequences(feed, types), types)
     wanted = {n: type for n, type in types.items() if n in given or n not in defaults}
     missing = [n for n, t in wanted.items() if n not in given and "optional" not in t.container]
     if missing:
         raise MlcError("missing input: " + ", ".join(f"{n!r} ({types[n]})" for n in missing))
     return {name: _data(name, given.get(name), type) for name, type in wanted.items()}
+
+
+def _with_sequences(feed: Any, types: Mapping[str, Type]) -> Any:
+    """A file holds a sequence as `name/0`, `name/1` and so on, and an empty one as `name/`."""
+    for name, type in types.items() if isinstance(feed, Mapping) else ():
+        if "sequence" in type.container and name not in feed:
+            keys = list(takewhile(feed.__contains__, (f"{name}/{i}" for i in count())))
+            if taken := feed.keys() & {*keys, f"{name}/"}:
+                rest = {key: data for key, data in feed.items() if key not in taken}
+                feed = rest | {name: [feed[key] for key in keys]}
+    return feed
 
 
 def check_shapes(shapes: Mapping[str, Any], types: Mapping[str, Type]) -> dict[str, Type]:

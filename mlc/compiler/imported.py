@@ -54,6 +54,7 @@ class ImportedModel:
             if self._key and self._key == self._key_of(source):  # still the same
                 files = file_checksums(self.context.files, source.absolute())
                 context.cache.save(self._key, (self.outline, files))
+        context.files += self.context.files
 
     def __del__(self) -> None:
         """Graphs are cyclic, and a quiet process may never collect them and their weights."""
@@ -75,7 +76,7 @@ class ImportedModel:
         imported = import_graph(source, context)
         select_outputs(graph := imported.copy(), context.options.outputs)
         check_given_inputs(graph, context)
-        pipeline = Pipeline(graph, context)
+        pipeline = Pipeline(graph, context, source)
         pipeline.run_all(chosen_passes(PORTABLE[:-1], context))
         rewritten = graph.copy()
         pipeline.run_all(chosen_passes(PORTABLE[-1:], context))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..extend.context import Context
+from ..extend.registry import Registry
 from ..storage.artifact import is_artifact
-from ..storage.fingerprints import built_in, checksum_file, digest, own_code
+from ..storage.fingerprints import checksum_file, digest, own_code
 from ..storage.held_files import files_in
 from .artifacts import check_artifact
 from .loading import find_importer
@@ -31,15 +32,21 @@ def source_key(path: Path, code: str, context: Context) -> str:
 
 def code_key(context: Context) -> str:
     """A key for all the code that shapes a plan; "" if results cannot be reused."""
-    if context.options.verify or not context.cache.store.bound:
-        return ""
+    is_off = context.options.verify or not context.cache.store.bound
+    return "" if is_off or plugins_without_key(context.registry) else plugins_key(context.registry)
+
+
+def plugins_without_key(registry: Registry) -> list[str]:
+    """Those that may behave differently each time, for all that mlc can tell."""
+    plugins = registry.third_party().items()
+    return [name for name, plugin in plugins if getattr(plugin, "CACHE_KEY", None) is None]
+
+
+def plugins_key(registry: Registry) -> str:
     keys = []
-    for name, plugin in context.registry.manager.list_name_plugin():
-        if name not in built_in():
-            if (key := getattr(plugin, "CACHE_KEY", None)) is None:
-                return ""
-            file = getattr(plugin, "__file__", None)
-            keys.append((Path(name).name, key, file and checksum_of(Path(file))))
+    for name, plugin in registry.third_party().items():
+        file = getattr(plugin, "__file__", None)
+        keys.append((Path(name).name, plugin.CACHE_KEY, file and checksum_of(Path(file))))
     return digest(own_code(), keys)
 
 

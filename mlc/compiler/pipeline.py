@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from typing import Any
 
 from mlc_ir import Graph, MlcError, verify
 
@@ -29,9 +29,10 @@ def chosen_passes(stages: Sequence[str], context: Context) -> list[Pass]:
 
 
 class Pipeline:
-    def __init__(self, graph: Graph, context: Context) -> None:
+    def __init__(self, graph: Graph, context: Context, source: Any = None) -> None:
+        """With its source, the graph is as imported, and --verify checks that too."""
         self.graph, self.context = graph, context
-        self._check = context.checker(graph) if context.options.verify else None
+        self._check = context.checker(graph, source) if context.options.verify else None
 
     def run_all(self, passes: Sequence[Pass]) -> None:
         for each in passes:
@@ -45,7 +46,11 @@ class Pipeline:
         context.progress(f"pass {each.name}")
         outer, context.running = context.running, each.name
         start = time.perf_counter()
-        with blaming(f"{who} failed", always=True) if is_third_party else nullcontext():
+        with (
+            blaming(f"{who} failed", always=True)
+            if is_third_party
+            else context.registry.explaining(f"in pass {each.name}")
+        ):
             if (result := each.run(graph, context)) is not None and result is not graph:
                 raise MlcError("it returned something, but a pass edits its graph in place")
         seconds, graph.cursor = time.perf_counter() - start, None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -104,12 +105,22 @@ class Context(ABC):
     def format_of(self, source: Any) -> str:
         """The name of the importer that `load` would use."""
 
+    @abstractmethod
+    def reference_of(self, source: Any) -> Any:
+        """That importer's `Reference`, or None."""
+
+    def writable(self, path: Path) -> Path:
+        """The path, unless it is one of the `files` that were read."""
+        if os.path.isfile(path) and any(f.exists() and path.samefile(f) for f in self.files):
+            raise MlcError(f"that would overwrite {path}, which is an input: give another name")
+        return path
+
     def save(self, graph: Graph, path: Path) -> None:
         """Export in the format that the suffix names. The exporter may edit the graph."""
         exporter = self.registry.exporter(path)
         with blaming(f"exporter {exporter.name} cannot write {path}"):
             try:
-                exporter.save(graph, path, self)
+                exporter.save(graph, self.writable(path), self)
             except OSError as error:
                 raise MlcError(f"cannot write {path}: {error.strerror or error}") from error
 
@@ -122,8 +133,11 @@ class Context(ABC):
         """Run the passes of these stages."""
 
     @abstractmethod
-    def checker(self, graph: Graph) -> Callable[[str, float], None]:
-        """What --verify calls after each pass, with its title and its `max_error`."""
+    def checker(self, graph: Graph, source: Any) -> Callable[[str, float], None]:
+        """What --verify calls after each pass, with its title and its `max_error`.
+
+        Given the graph's source, it first checks the importer.
+        """
 
     def fork(self, **options: Any) -> Context:
         """A context with remarks of its own, and these options changed."""

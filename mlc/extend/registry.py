@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
@@ -15,7 +16,7 @@ import pluggy
 
 from mlc_ir import CORE_OPS, MlcError, Op
 
-from ..errors import blaming, fault, frames, unknown
+from ..errors import InternalError, blaming, fault, frames, unknown
 from ..storage.fingerprints import built_in
 from . import hooks
 from .backend import Backend
@@ -126,9 +127,25 @@ class Registry:
         getattr(self, hook.removeprefix("mlc_"))  # collects them
         return self._owners[hook, name]
 
+    def third_party(self) -> dict[str, Any]:
+        """The plugins that are not built in, by name."""
+        return {name: p for name, p in self.manager.list_name_plugin() if name not in built_in()}
+
+    @contextmanager
+    def explaining(self, where: str) -> Iterator[None]:
+        """The last net: no model and no plugin ends in one of Python's own exceptions."""
+        try:
+            yield
+        except (MlcError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            ours = [package for package, _ in frames(error) if package.startswith("mlc")]
+            what = f"the model is malformed, or mlc is at fault, {where}"
+            raise self.blame(error) or InternalError(str(fault(what, error, ours[-1]))) from error
+
     def blame(self, error: Exception) -> MlcError | None:
         """The error as the fault of a plugin that is not built in, if it came through one."""
-        named = [pair for pair in self.manager.list_name_plugin() if pair[0] not in built_in()]
+        named = self.third_party().items()
         packages = {_module_of(plugin).partition(".")[0]: name for name, plugin in named}
         culprits = [package for package, _ in frames(error) if package in packages]
         if not culprits:

@@ -161,11 +161,17 @@ def _write_manifest(folder: Path, offsets: list[int], facts: Mapping[str, Any]) 
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
+def own_files(path: Path) -> set[str]:
+    """What writing an artifact here replaces."""
+    ours = {MANIFEST, GRAPH, WEIGHTS, PROGRAM, "__pycache__"}
+    with contextlib.suppress(MlcError), reading(path):
+        ours |= {Path(name).parts[0] for name in _manifest(path)["files"]}
+    return ours
+
+
 def _keep_strays(old: Path, new: Path) -> None:
     """What a user has put into an artifact's folder outlives the artifact."""
-    ours = {MANIFEST, PROGRAM, "__pycache__"}
-    with contextlib.suppress(MlcError), reading(old):
-        ours |= {Path(name).parts[0] for name in _manifest(old)["files"]}
+    ours = own_files(old)
     for stray in old.glob("*"):
         if stray.name not in ours and not (new / stray.name).exists():
             copy = shutil.copytree if stray.is_dir() else shutil.copy2

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
-
-import numpy as np
 
 from mlc_ir import Graph, MlcError, Node, Type, interpret
 
@@ -16,8 +13,9 @@ from ..compiler.pipeline import check_structure, chosen_passes
 from ..errors import CheckFailed
 from ..extend.context import Context, Remark
 from ..extend.passes import LOWERING
-from .accuracy import errors, rounding_tolerance
-from .samples import sample
+from .accuracy import rounding_tolerance
+from .judging import difference, judge
+from .trials import Trial, made_up_trials, run_trial
 
 Run = Callable[[Mapping[str, Any]], dict[str, Any]]
 
@@ -31,32 +29,14 @@ class Checker:
         self.graph, self.context = graph, context
         check_structure(graph, "the graph is malformed before any pass")
         self.before, self.state = graph.copy(), _state(graph)
-        self.inputs: list[Any] = []
-        self.outputs: dict[str, Any] | None = None
-        reason = _unrepeatable(graph)
-        for inputs in () if reason else self._candidates():
+        self.trials: list[Trial] = []
+        if not (reason := _unrepeatable(graph)):
             try:
-                self.inputs, self.outputs = inputs, _run(graph, inputs)
-                return
+                self.trials = _trials(self.before, context)
             except MlcError as error:
                 reason = f"the interpreter stops on its inputs ({error}); see --inputs"
-        reason = reason or "no inputs can be made up; see --inputs"
-        context.remark("unchecked", None, f"only structure is checked, since {reason}")
-
-    def _candidates(self) -> Iterator[list[Any]]:
-        graph, options = self.graph, self.context.options
-        types = {value.name: value.type for value in graph.inputs}
-        # What was given may not fit: this could be the body of a loop.
-        with contextlib.suppress(MlcError):
-            if isinstance(options.verify, Mapping):
-                yield arguments(graph, options.verify)
-                return
-            types |= check_shapes(options.input_shapes, types)
-        for size in TRIAL_SIZES:
-            sized = [_sized(types[v.name] if v.name else v.type, size) for v in graph.inputs]
-            if all(type.is_static for type in sized):
-                pairs = enumerate(zip(graph.inputs, sized, strict=True))
-                yield [graph.defaults.get(v.name, sample(type, seed)) for seed, (v, type) in pairs]
+        if reason:
+            context.remark("unchecked", None, f"only structure is checked, since {reason}")
 
     def check(self, who: str, max_error: float) -> None:
         graph, before = self.graph, self.before
@@ -67,63 +47,88 @@ class Checker:
             raise CheckFailed(f"{who} dropped the output {min(lost)!r}")
         if (state := _state(graph)) == self.state:
             return
-        if self.outputs is not None and (reason := _unrepeatable(graph)):
-            self.outputs = None
+        if self.trials and (reason := _unrepeatable(graph)):
+            self.trials = []
             self.context.remark("unchecked", None, f"after {who}, values are not checked: {reason}")
-        if self.outputs is not None:
-            self.context.progress(f"checking {who}")
-            self.outputs = self._compare(who, self.outputs, max_error)
+        self.context.progress(f"checking {who}")
         self.before, self.state = graph.copy(), state
+        self.trials = [self._compare(who, trial, max_error) for trial in self.trials]
 
-    def _compare(self, who: str, expected: dict[str, Any], max_error: float) -> dict[str, Any]:
+    def _compare(self, who: str, trial: Trial, max_error: float) -> Trial:
         try:
-            outputs = _run(self.graph, self.inputs)
+            now = run_trial(self.before, trial.inputs)
         except MlcError as error:
             raise CheckFailed(f"{who} made a graph that does not run: {error}") from error
-        tolerance = rounding_tolerance(self.before)
-        error_seen, finding = _worst(expected, outputs, tolerance)
-        if finding and error_seen < max_error:
-            message = f"{who} approximates, within its max_error of {max_error:g}: {finding}"
-            self.context.remark("approximation", None, message, error=error_seen)
-        elif finding:
-            lines = [f"{who} changes the results: {finding}", *self._first_difference(tolerance)]
-            if error_seen < 1:
+        verdict = judge(trial, {name: now.outputs[name] for name in trial.outputs})
+        if verdict.finding and verdict.error < max_error:
+            message = (
+                f"{who} approximates, within its max_error of {max_error:g}: {verdict.finding}"
+            )
+            self.context.remark("approximation", None, message, error=verdict.error)
+        elif verdict.finding:
+            lines = [
+                f"{who} changes the results: {verdict.finding}",
+                *self._first_difference(trial),
+            ]
+            if verdict.error < 1:
                 stated = f"it states max_error={max_error:g}" if max_error else "it states none"
                 lines.append(f"A pass that approximates on purpose needs a max_error; {stated}.")
             raise CheckFailed("\n  ".join(lines))
-        return outputs
+        return now
 
-    def _first_difference(self, tolerance: float) -> list[str]:
-        old, new = (_tensors(graph, self.inputs) for graph in (self.before, self.graph))
+    def _first_difference(self, trial: Trial) -> list[str]:
+        old, new = (_tensors(graph, trial.inputs) for graph in (trial.graph, self.graph))
+        tolerance = rounding_tolerance(trial.graph)
         for name, (node, data) in new.items():
             # A tensor of another type may be the same one in another layout.
             is_twin = name in old and Type.of(old[name][1]) == Type.of(data)
-            if is_twin and (how := _difference(old[name][1], data, tolerance)[1]):
+            if is_twin and (how := difference(old[name][1], data, tolerance)[1]):
                 made = f"from node {node.label!r} ({node.op.name})"
                 return [f"The first differing tensor is {name!r}, {made}: it {how}."]
         return []
 
 
-def check_compiled(graph: Graph, run: Run, feed: Mapping[str, Any], context: Context) -> str:
+def _trials(graph: Graph, context: Context) -> list[Trial]:
+    """On the inputs that were given, or else on made-up ones."""
+    types, given = {value.name: value.type for value in graph.inputs}, context.options.verify
+    inputs, shaped = None, {}
+    with contextlib.suppress(MlcError):  # they may not fit: this could be the body of a loop
+        inputs = arguments(graph, given) if isinstance(given, Mapping) else None
+        shaped = check_shapes(context.options.input_shapes, types)
+    if inputs is not None:
+        return [run_trial(graph, inputs)]
+    fed = [shaped.get(v.name, None if v.name in graph.defaults else v.type) for v in graph.inputs]
+    failure = MlcError("no inputs can be made up")
+    for sized in dict.fromkeys(tuple(t and _sized(t, size) for t in fed) for size in TRIAL_SIZES):
+        if all(type.is_static for type in sized if type):
+            try:
+                return made_up_trials(graph, sized)
+            except MlcError as error:
+                failure = error
+    raise failure
+
+
+def check_compiled(graph: Graph, run: Run, context: Context) -> str:
     """Compare a compiled model with the interpreter on its portable graph, and say how it went."""
-    name = context.backend.name
     if reason := _unrepeatable(graph):
         return f"structure only, since {reason}"
     context.progress("comparing with the interpreter")
-    expected, outputs = interpreted(graph, feed), run(feed)
-    error, finding = _worst(expected, outputs, rounding_tolerance(graph))
-    lowering = chosen_passes(LOWERING, context)
-    if finding and error >= sum(each.max_error for each in lowering):
+    verdicts, name = [], context.backend.name
+    for trial in _trials(graph, context):
+        verdicts.append(judge(trial, run(trial.feed)))
+    worst = max(verdicts, key=lambda verdict: (bool(verdict.finding), verdict.error))
+    if worst.finding and worst.error >= sum(p.max_error for p in chosen_passes(LOWERING, context)):
         raise CheckFailed(
             f"backend {name} of plugin {context.registry.owner('mlc_backends', name)} disagrees "
-            f"with the interpreter: {finding}\n"
+            f"with the interpreter: {worst.finding}\n"
             "  `mlc debug --compare interpreter` finds the first kernel that does."
         )
-    return f"within {error:.1e} of the interpreter, relative to the largest output"
+    agreement = f"within {worst.error:.1e} of the interpreter, relative to the largest output"
+    return f"{agreement}: {worst.doubt}" if worst.doubt else agreement
 
 
 def interpreted(graph: Graph, feed: Mapping[str, Any]) -> dict[str, Any]:
-    return _run(graph, arguments(graph, feed))
+    return run_trial(graph, arguments(graph, feed)).outputs
 
 
 def caveats(remarks: Iterable[Remark]) -> list[str]:
@@ -156,10 +161,6 @@ def _sized(type: Type, size: int) -> Type:
     return Type(type.dtype, shape, type.container)
 
 
-def _run(graph: Graph, inputs: list[Any]) -> dict[str, Any]:
-    return dict(zip(graph.outputs, interpret(graph, inputs), strict=True))
-
-
 def _tensors(graph: Graph, inputs: list[Any]) -> dict[str, tuple[Node, Any]]:
     """Every named result, in the order of computing."""
     found = {}
@@ -171,30 +172,3 @@ def _tensors(graph: Graph, inputs: list[Any]) -> dict[str, tuple[Node, Any]]:
 
     interpret(graph, inputs, keep)
     return found
-
-
-def _worst(expected: dict[str, Any], found: dict[str, Any], tolerance: float) -> tuple[float, str]:
-    """The largest error among the outputs and, if one is beyond rounding, words for it."""
-    measured = {name: _difference(data, found[name], tolerance) for name, data in expected.items()}
-    beyond = [(error, f"output {name!r} {how}") for name, (error, how) in measured.items() if how]
-    return max(beyond or [(error, "") for error, _ in measured.values()], default=(0.0, ""))
-
-
-def _difference(expected: Any, found: Any, tolerance: float) -> tuple[float, str]:
-    if Type.of(expected) != Type.of(found):
-        return math.inf, f"is {Type.of(found)} instead of {Type.of(expected)}"
-    if isinstance(expected, list):
-        if len(expected) != len(found):
-            return math.inf, f"has {len(found)} elements instead of {len(expected)}"
-        parts = [_difference(a, b, tolerance) for a, b in zip(expected, found, strict=True)]
-        return max(parts, default=(0.0, ""))
-    if expected is None or np.array_equal(expected, found):
-        return 0.0, ""
-    if expected.dtype.kind == "O":
-        return math.inf, "holds other strings"
-    gap, error = errors(found, expected)
-    if gap == math.inf:
-        return math.inf, "differs in where it is NaN or infinite"
-    if error <= tolerance and ("float" in expected.dtype.name or expected.dtype.kind == "c"):
-        return error, ""
-    return error, f"is off by {gap:.3g}, which is {error:.2g} of its largest element"

@@ -48,7 +48,7 @@ def complete_shapes(
         inputs = ", ".join(f"{name} ({types[name]})" for name in lacking)
         flags = " ".join(f"--shape {name}={_template(sized[name])}" for name in lacking)
         is_plain = not any(types[name].container for name in lacking)
-        advice = f"give {flags}" if is_plain else "only Python can feed such inputs"
+        advice = f"give {flags}" if is_plain else "give --inputs"
         raise SizesNeeded(f"sizes are needed for {inputs}: {advice}")
     if batched := [name for name, type in guessed.items() if not type.is_static]:
         note(f"note: taking the batch size of {', '.join(batched)} as 1; see --shape")

@@ -66,6 +66,9 @@ def debug(
     if (feed := job.given_feed) is None:
         feed = job.feed(job.compile())
         job.note("note: running on made-up inputs; see --inputs")
+    if dump:
+        for name in (dumps.INDEX, dumps.RECORDS):
+            job.context.writable(dump / name)
     findings = [compare and _compare(job, feed, compare, tolerance), first_nan and _nan(job, feed)]
     if not (names or expressions) and (op or dump or not (first_nan or compare)):
         names, op = ("*",), op or (IDENTITY if dump else SUMMARY)

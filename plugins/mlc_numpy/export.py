@@ -56,6 +56,11 @@ def main():
     parser.add_argument("outputs", help="the .npz file to write")
     arguments = parser.parse_args()
     try:
+        here = Path(__file__)
+        weights = [here.with_suffix(".weights.npz"), *here.parent.glob("weights.bin")]
+        read = [arguments.inputs, here, *weights]
+        if Path(arguments.outputs).exists() and any(map(Path(arguments.outputs).samefile, read)):
+            raise ValueError(f"that would overwrite {arguments.outputs}, which is an input")
         outputs = run(np.load(arguments.inputs))
         with zipfile.ZipFile(arguments.outputs, "w") as archive:
             for name, array in outputs.items():
@@ -102,7 +107,7 @@ def save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
         ),
         outputs=list(graph.outputs),
     )
-    np.savez(path.with_suffix(".weights.npz"), *module.weights)
+    np.savez(context.writable(path.with_suffix(".weights.npz")), *module.weights)
     path.write_text("\n\n\n".join([head, *support, *module.definitions, TAIL]), "utf-8")
 
 

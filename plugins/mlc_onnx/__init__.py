@@ -37,12 +37,15 @@ def _load(source: Any, context: mlc.Context) -> mlc.Graph:
 def _save(graph: mlc.Graph, path: Path, context: mlc.Context) -> None:
     from .writer import write_model
 
+    context.writable(path.with_name(f"{path.name}.data"))
     write_model(graph, path)
 
 
 @mlc.hookimpl
 def mlc_importers() -> list[mlc.Importer]:
-    return [mlc.Importer("onnx", _accepts, _load)]
+    from .reference import ONNX_RUNTIME
+
+    return [mlc.Importer("onnx", _accepts, _load, ONNX_RUNTIME)]
 
 
 @mlc.hookimpl

@@ -34,10 +34,11 @@ def profile(job: mlc.Job, top: int) -> None:
 def report(job: mlc.Job, out: Path | None) -> None:
     """Write a page on the kernels: their time, memory and code, and where fusion stopped."""
     out = out or Path(f"{job.source.resolve().stem}.html")
-    is_page = out.suffix.lower() in (".html", ".htm") and out.resolve() != job.source.resolve()
+    is_page = out.suffix.lower() in (".html", ".htm")
     if out.is_file() and out.stat().st_size and not is_page:
         raise mlc.MlcError(f"the report would overwrite {out}: give -o another name")
     model, threads = job.compile(), job.context.options.threads
+    job.context.writable(out)
     feed = job.feed(model)
     plan = job.plan(model, feed)
     with job.progress("timing"):

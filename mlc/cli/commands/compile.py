@@ -14,6 +14,7 @@ from ...compiler.plan import Plan
 from ...extend.context import Context, Remark
 from ...extend.passes import STAGES
 from ...model import Model
+from ...storage.artifact import own_files
 from ...storage.fingerprints import built_in
 from ...verify.checking import caveats, check_compiled
 from ...verify.samples import SizesNeeded
@@ -25,7 +26,7 @@ MAX_LISTED = 4
 
 @command(inputs=True)
 @click.option("-o", "out", type=Path, metavar="OUT.mlc", help="Default: MODEL's name, here.")
-@click.option("--verify", is_flag=True, help="Check each pass and the result on the interpreter.")
+@click.option("--verify", is_flag=True, help="Check the importer, each pass and the result.")
 def compile(job: Job, out: Path | None, verify: bool) -> None:
     """Compile a model, and write it as an artifact."""
     out = out or Path(f"{job.source.resolve().stem}.mlc")
@@ -37,17 +38,19 @@ def compile(job: Job, out: Path | None, verify: bool) -> None:
             raise
         job.note(f"note: kernels will be made on the first run, since {error}")
         shapes = None
-    feed = job.feed(model, shapes) if verify else job.given_feed
     with job.progress("compiling"):
-        plan = None if shapes is None else model.plan(feed, shapes=shapes)
+        plan = None if shapes is None else model.plan(job.given_feed, shapes=shapes)
         remarks = model.remarks + (plan.remarks if plan else [])
         rows = _summary(model, plan, remarks) | _rewrites(job.context, remarks)
         if "output_stops" in job.context.options.skip_passes:
             del rows["output stops"]
         if verify:
-            graph = model.graph(portable=True)
-            rows["verified"] = check_compiled(graph, model.run, feed or {}, job.context)
+            context = job.context.fork(verify=job.given_feed or True, input_shapes=shapes)
+            rows["verified"] = check_compiled(model.graph(portable=True), model.run, context)
+            rows |= {each.kind: each.message for each in remarks if each.kind == "reference"}
         job.context.progress(f"writing {out}")
+        for name in own_files(out):
+            job.context.writable(out / name)
         model.save(out)
     for message in caveats(remarks):
         job.note(f"note: {message}")

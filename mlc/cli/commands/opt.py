@@ -46,14 +46,16 @@ def opt(
     context = job.context.fork(verify=verify and (job.given_feed or True))
     passes = _select(job, chosen, lower)
     if out:
-        context.registry.exporter(out)  # refuses an unknown suffix before any slow work
+        context.registry.exporter(context.writable(out))  # refused before any slow work
     graph = job.load()
     check_given_inputs(graph, context)
     if explain:
         _check_explainable(graph, explain, passes)
     if show == "ir":
         print(f"// as imported\n{graph}")
-    pipeline, is_sized, times = None, False, []
+    with job.progress("checking"):
+        pipeline: Pipeline | None = Pipeline(graph, context, job.source)
+    is_sized, times = False, []
     for each in passes:
         if each.stage in LOWERING and not is_sized:
             graph, pipeline, is_sized = _sized(job, graph), None, True
@@ -67,7 +69,8 @@ def opt(
             print(f"// {each.name}: {remark.node}: {remark.message}")
         if show:
             _show(graph, each, old)
-    for message in caveats(context.remarks):
+    references = [each.message for each in context.remarks if each.kind == "reference"]
+    for message in references + caveats(context.remarks):
         job.note(f"note: {message}")
     for name, seconds, count in times if timed else ():
         job.note(f"{name:28} {seconds * 1e3:9.1f} ms {count:8} nodes")

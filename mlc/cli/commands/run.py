@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import click
 
 from mlc_ir import MlcError, Type
 
+from ...compiler.artifacts import with_stored_options
+from ...compiler.keys import plugins_key, plugins_without_key
 from ...model import Model
 from ...storage.fingerprints import digest
 from ...storage.graph_data import GraphData
@@ -36,7 +39,7 @@ def run(
     if inputs and batch.is_many(inputs):
         if out is None or profile:
             raise click.UsageError("many inputs need -o FOLDER, and cannot be profiled")
-        _run_many(job, batch.pair_files(inputs, out), out, scheduler)
+        _run_many(job, batch.pair_files(inputs, out, job.note), out, scheduler)
     elif scheduler:
         raise click.UsageError("--scheduler needs a folder or a pattern as --inputs")
     else:
@@ -46,13 +49,13 @@ def run(
 
 
 def _run_one(job: Job, inputs: Path | None, out: Path | None) -> None:
-    for kept in (job.source, inputs):
-        if out and kept and out.exists() and kept.exists() and out.samefile(kept):
-            raise MlcError(f"the outputs would overwrite {kept}: give -o another name")
     if out and out.suffix != ".npz" and out.is_file() and out.stat().st_size and not is_npz(out):
         raise MlcError(f"the outputs would overwrite {out}, which is no .npz file")
     feed = read_arrays(inputs) if inputs else None
     model = job.compile()
+    if out:
+        job.context.files += [inputs] if inputs else []
+        job.context.writable(out)
     if feed is None:
         feed = job.feed(model)
         job.note("note: running on made-up inputs; see --inputs")
@@ -70,6 +73,8 @@ def _run_many(job: Job, pairs: dict[Path, Path], out: Path, scheduler: str | Non
         with contextlib.suppress(MlcError), job.progress("compiling"):
             if path.is_file() and model.plan(read_arrays(path)):
                 break
+    for target in pairs.values():
+        job.context.writable(target)
     work, runner = batch.Batch(pairs, _fingerprint(job, model)), batch.locally(model)
     if scheduler:
         from ..cluster import on_cluster
@@ -84,10 +89,13 @@ def _run_many(job: Job, pairs: dict[Path, Path], out: Path, scheduler: str | Non
 
 def _fingerprint(job: Job, model: Model) -> str:
     """What results depend on beside their inputs. Those of anything else are made again."""
-    options = replace(job.context.options, threads=0, input_shapes={})
-    plugins = [Path(str(each.__file__)).read_bytes() for each in job.context.registry.extra]
-    graph = GraphData.of(model.graph(), job.context.ops)
-    return digest(options, plugins, graph.text, graph.arrays)
+    context = with_stored_options(job.source, job.context)
+    if unkeyed := plugins_without_key(context.registry):
+        job.note(f"note: earlier results are made again, as {unkeyed[0]} has no CACHE_KEY")
+        return uuid.uuid4().hex
+    options = replace(context.options, threads=0, input_shapes={})
+    graph = GraphData.of(model.graph(), context.ops)
+    return digest(options, plugins_key(context.registry), graph.text, graph.arrays)
 
 
 def _invoke(job: Job, name: str) -> None:

@@ -182,3 +182,12 @@ def test_the_testing_kit_fails_when_it_should():
         check_pass(wrong, text)
     with pytest.raises(AssertionError, match=r"\+  %#0 = abs"):
         assert_rewrites(wrong, text, text)
+
+
+@pytest.mark.parametrize("place", ["mlc_passes.simplify.refold", "mlc_numpy.module.Module.name"])
+def test_a_fault_in_mlc_itself_is_explained(monkeypatch, no_internal_error, place):
+    monkeypatch.setattr(place, lambda *_: {}["lost"])
+    with pytest.raises(mlc.MlcError, match=r"mlc is at fault(.|\n)*line \d+"):
+        mlc.compile("m.mlcir", "numpy", {"x": (7, 4)}, verify=True)
+    fails(run_mlc("opt", "m.mlcir", "-o", "m.py"), 1, "'lost'")
+    no_internal_error.clear()

@@ -7,6 +7,8 @@ import time
 import numpy as np
 import pytest
 
+import mlc
+from mlc.cli.npz import write_arrays
 from support.deploying import MLC, assert_dense, dense, rows, run_mlc
 
 
@@ -101,6 +103,63 @@ def test_results_of_another_model_or_input_are_made_again(tmp_path, source, caps
     (out / "001.npz").write_bytes(b"")
     assert "1 of them earlier" in run_mlc(capsys, *command)[2]
     assert_dense(np.load(out / "002.npz")["y"], rows(5), seed=3)
+
+
+def test_any_spelling_of_npz_is_taken_and_other_files_are_named(tmp_path, source, capsys):
+    inputs = write_inputs(tmp_path / "in", 2)
+    (inputs / "001.npz").rename(inputs / "B.NPZ")
+    (inputs / "more").mkdir()
+    for name in ("c.npy", "._000.npz"):
+        (inputs / name).touch()
+    status, _, err = run_mlc(capsys, "run", source, "--inputs", inputs, "-o", tmp_path / "out")
+    assert status == 0 and "left out 3" in err and "._000.npz, c.npy, more/" in err
+    assert_dense(np.load(tmp_path / "out/B.NPZ")["y"], rows(2, seed=1))
+
+
+@pytest.mark.parametrize("count", [0, 1, 12])
+def test_a_sequence_reads_back(tmp_path, capsys, count):
+    (model := tmp_path / "a.mlcir").write_text("graph(%s: sequence<f32[n]>) { return %s }")
+    write_arrays(tmp_path / "0.npz", {"s": [np.ones(i, "f") for i in range(count)]})
+    for step in range(2):
+        files = ["--inputs", tmp_path / f"{step}.npz", "-o", tmp_path / f"{step + 1}.npz"]
+        assert run_mlc(capsys, "run", model, *files)[0] == 0
+    result = mlc.compile(model).run(dict(np.load(tmp_path / "2.npz")))["s"]
+    assert [len(item) for item in result] == list(range(count))
+
+
+SCALING = """
+import os, mlc
+
+@mlc.graph_pass()
+def scale(graph, context):
+    graph.set_output("y", graph.builder().mul(graph.outputs["y"], float(os.environ["GAIN"])))
+
+@mlc.hookimpl
+def mlc_passes():
+    return [scale]
+"""
+
+
+@pytest.mark.parametrize("key", ["", "CACHE_KEY = os.environ['GAIN']"])
+def test_no_result_is_kept_that_a_plugin_may_have_changed(
+    tmp_path, source, capsys, monkeypatch, key
+):
+    (plugin := tmp_path / "scaling.py").write_text(SCALING + key)
+    inputs, out = write_inputs(tmp_path / "in", 1), tmp_path / "out"
+    command = ["run", source, "--inputs", inputs, "-o", out, "--plugin", plugin]
+    for gain in (2, 3, 3):
+        monkeypatch.setenv("GAIN", str(gain))
+        err = run_mlc(capsys, *command)[2]
+        assert_dense(np.load(out / "000.npz")["y"] / gain, rows(1, seed=0))
+    assert ("1 of them earlier" if key else "has no CACHE_KEY") in err
+
+
+def test_no_result_is_kept_when_an_artifact_has_other_options(tmp_path, source, capsys):
+    inputs, path = write_inputs(tmp_path / "in", 1), tmp_path / "a.mlc"
+    for name in ("y", "product"):
+        mlc.compile(source, outputs=[name]).save(path)
+        run_mlc(capsys, "run", path, "--inputs", inputs, "-o", tmp_path / "out")
+        assert list(np.load(tmp_path / "out/000.npz")) == [name]
 
 
 def test_it_resumes_after_a_kill(tmp_path, source, capsys):
