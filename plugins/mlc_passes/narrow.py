@@ -51,55 +51,86 @@ class Matrix:
         zeros = given[0] if given else np.zeros(scales.shape, whole.dtype)
         if whole.dtype.name not in BITS or zeros.dtype != whole.dtype or not whole.size:
             return None
-        (depth, columns), block_size = whole.shape, node.attrs["block_size"]
-        by_depth = scales.size > 1 and normal_axis(node.attrs["axis"], 2) == 0
-        if scales.size > 1 and (
-            scales.ndim != 1 + bool(block_size) or by_depth != bool(block_size)
-        ):
+        (depth, columns), shape = whole.shape, _factor_shape(node)
+        block_size = node.attrs["block_size"] if shape is None else depth
+        if (shape[0] != 1) if shape else normal_axis(node.attrs["axis"], 2) != 0:
             return None
-        block_size = block_size if by_depth else depth
-        shape = (-(-depth // block_size), columns)
         scales, zeros = (
-            np.broadcast_to(x.reshape(len(x) if by_depth else 1, -1), shape)
+            np.broadcast_to(x.reshape(shape or x.shape), (-(-depth // block_size), columns))
             for x in (scales, zeros)
         )
         return Matrix(whole, scales.astype(F32), zeros, block_size)
 
 
-def _is_per_tensor(node: Node) -> bool:
-    return all(value.size == 1 for value in node.operands[1:])
+def _factor_shape(source: Node) -> tuple[int, ...] | None:
+    """The shape in which the scale and the zero point broadcast, unless they are by block."""
+    x, scale = source.operands[:2]
+    if scale.size == 1:
+        return (1,) * x.rank
+    if source.attrs["block_size"]:
+        return None
+    after = x.rank - 1 - normal_axis(source.attrs["axis"], x.rank) if scale.rank == 1 else 0
+    return (1,) * (x.rank - scale.rank - after) + scale.shape + (1,) * after
 
 
-def _rearranged(op: Builder, node: Node, source: Node) -> Value | None:
-    """A view of dequantised numbers, as the dequantised view."""
-    (x, *factors), attrs = source.operands, dict(source.attrs)
-    if not _is_per_tensor(source):
-        if node.op.name != "transpose":
-            return None
-        perm = node.attrs["perm"]
-        attrs["axis"] = perm.index(normal_axis(attrs["axis"], x.rank))
-        factors = [op.transpose(f, perm=perm) if f.rank == x.rank else f for f in factors]
-    return op.emit(source.op, [*op.emit(node.op, [x], node.attrs), *factors], attrs)[0]
+def _dequantised(op: Builder, source: Node, x: Value, factors: list[Value], axis: int = 0) -> Value:
+    return op.emit(source.op, [x, *factors], {**source.attrs, "axis": axis})[0]
+
+
+def _transposed(op: Builder, node: Node, source: Node) -> Value:
+    (x, *factors), perm, shape = source.operands, node.attrs["perm"], _factor_shape(source)
+    axis = perm.index(normal_axis(source.attrs["axis"], x.rank)) if shape is None else 0
+    factors = factors if shape is None else [op.reshape(f, shape=shape) for f in factors]
+    x, *factors = (op.transpose(each, perm=perm) for each in (x, *factors))
+    return _dequantised(op, source, x, factors, axis)
+
+
+def _sliced(op: Builder, node: Node, source: Node) -> Value | None:
+    (x, *factors), shape = source.operands, _factor_shape(source)
+    if shape is None or x.const is None:
+        return None
+    factors = [op.reshape(f, shape=shape) for f in factors]
+    if shape[node.attrs["axis"]] > 1:
+        factors = [op.slice(f, **node.attrs) for f in factors]
+    return _dequantised(op, source, op.slice(x, **node.attrs), factors)
+
+
+def _reshaped(op: Builder, node: Node, source: Node) -> Value | None:
+    (x, *factors), old, new = source.operands, _factor_shape(source), node.output.shape
+    if old is None:
+        return None
+    if factors[0].size == 1:
+        shape: tuple[int, ...] = ()
+    elif old == (*x.shape[:-1], 1) and new[-1] == x.shape[-1]:
+        shape = (*new[:-1], 1)
+    elif [n for n in x.shape if n != 1] == [n for n in new if n != 1]:
+        kept = (size for size, n in zip(old, x.shape, strict=True) if n != 1)
+        shape = tuple(next(kept) if n != 1 else 1 for n in new)
+    else:
+        return None
+    factors = [op.reshape(f, shape=shape) for f in factors]
+    return _dequantised(op, source, op.reshape(x, shape=new), factors)
 
 
 def _gathered(op: Builder, node: Node, source: Node) -> Value | None:
     """Dequantise only the rows of a table that are looked up."""
-    (table, *factors), indices, attrs = source.operands, node.operands[1], dict(source.attrs)
+    (table, *factors), indices = source.operands, node.operands[1]
     if table.const is None or table.dtype.name not in BITS or table.rank != 2:
         return None
     if normal_axis(node.attrs["axis"], 2) != 0:
         return None
-    at, block_size = op.reshape(indices, shape=(indices.size,)), attrs["block_size"]
-    by_row = not _is_per_tensor(source) and normal_axis(attrs["axis"], 2) == 0
     if len(factors) == 1:
         factors.append(op.const(np.zeros(factors[0].shape, table.dtype)))
-    if factors[1].const is None or factors[1].dtype != table.dtype or (by_row and block_size):
+    shape, at = _factor_shape(source), op.reshape(indices, shape=(indices.size,))
+    if factors[1].const is None or factors[1].dtype != table.dtype:
+        return None
+    if shape is None and normal_axis(source.attrs["axis"], 2) == 0:
         return None
     factors[1] = op.const(_unsigned(factors[1].const))
-    if by_row or (block_size and not _is_per_tensor(source)):
-        factors = [op.gather(factor, at) for factor in factors]
-    rows = _looked_up(op, table.const, at)
-    return op.reshape(op.emit(source.op, [rows, *factors], attrs)[0], shape=node.output.shape)
+    factors = [op.reshape(f, shape=shape or f.shape) for f in factors]
+    factors = [op.gather(f, at) if f.shape[0] > 1 else f for f in factors]
+    rows = _dequantised(op, source, _looked_up(op, table.const, at), factors, axis=1)
+    return op.reshape(rows, shape=node.output.shape)
 
 
 def _looked_up(op: Builder, table: Array, at: Value) -> Value:
@@ -126,15 +157,11 @@ def _row_factors(op: Builder, source: Node) -> list[Any] | None:
     x, *factors = source.operands
     if x.dtype.name not in ("int8", "uint8") or factors[0].dtype != F32:
         return None
-    if _is_per_tensor(source):
-        shape: tuple[int, ...] = ()
-    elif all(f.shape == (*x.shape[:-1], 1) for f in factors):
-        shape = factors[0].shape
-    elif factors[0].rank == 1 and normal_axis(source.attrs["axis"], x.rank) == x.rank - 2:
-        shape = (x.shape[-2], 1)
-    else:
+    shape = _factor_shape(source)
+    if not shape or shape[-1] != 1:
         return None
-    return [*(op.reshape(factor, shape=shape) for factor in factors), None][:2]
+    factors = [op.reshape(f, shape=() if f.size == 1 else shape) for f in factors]
+    return [*factors, None][:2]
 
 
 def _integer_product(op: Builder, a: Value, b: Matrix) -> tuple[Value, Value] | None:
@@ -171,16 +198,20 @@ def _lower_product(graph: Graph, node: Node, context: Context) -> None:
         graph.prune(added)
 
 
+# Each gives a node's result anew, with the dequantisation of its first operand moved after it.
 SINKS: dict[str, Callable[[Builder, Node, Node], Value | None]] = {
-    **dict.fromkeys(("transpose", "reshape"), _rearranged),
+    "transpose": _transposed,
+    "reshape": _reshaped,
+    "slice": _sliced,
     "gather": _gathered,
     "cast": _widened,
 }
+HOLD_PRODUCTS = ("gemm", "lstm", "gru", "rnn")
 
 
 def _lower(graph: Graph, node: Node, context: Context) -> None:
     name = node.op.name
-    if name not in ("gemm", "matmul", *SINKS):
+    if node.graph is not graph or name not in ("matmul", *HOLD_PRODUCTS, *SINKS):
         return
     source = node.operands[name not in SINKS].made_by("dequantize_linear")
     if not source or not all(v.type.is_static for v in (*node.operands, *source.operands)):
@@ -188,9 +219,10 @@ def _lower(graph: Graph, node: Node, context: Context) -> None:
     op = graph.builder(node, fold=True)
     if name == "matmul":
         _lower_product(graph, node, context)
-    elif name == "gemm":
+    elif name in HOLD_PRODUCTS:
         with graph.recording() as added:
-            graph.replace(node, op.expand(node.op, node.inputs, node.attrs) or node.outputs)
+            parts = op.expand(node.op, node.inputs, node.attrs)
+        graph.replace(node, parts or node.outputs)
         for part in added:
             _lower(graph, part, context)
     elif not (name == "cast" and context.options.exact) and (new := SINKS[name](op, node, source)):

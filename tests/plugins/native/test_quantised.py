@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +10,10 @@ import pytest
 import mlc
 from mlc_ir import interpret
 from mlc_native.codegen import target
+from mlc_native.kernels.quantised.blocks import Format
+from mlc_native.kernels.quantised.dots import Dot
+from mlc_native.kernels.quantised.integer import integer_row, integer_rows
+from mlc_native.kernels.quantised.rounded import rounded_row, rounded_rows
 
 # The host's own instruction, and the plain twin of each kind at its CPUs' lanes and registers.
 TWINS = {"host": None, "pairs": (8, 16), "vnni": (16, 32), "sdot": (4, 32)}
@@ -107,10 +112,9 @@ def check_blocks(bits, block, depth, zeros, may_round):
         return [op.packed_matmul(op.slice(a, axis=0, stop=n), *constants, **attrs) for n in heights]
 
     results, (method,), graph = run(build, a)
-    rounds = may_round and (bits < 8 or target.host().dot[0] != "pairs")
-    assert method == f"{bits}-bit by {'int8' if rounds else 'float'} matmul"
+    assert method == f"{bits}-bit by {'int8' if may_round else 'float'} matmul"
     for found, n in zip(results, heights, strict=True):
-        assert_near(found, (rounded(a, block) if rounds else a)[:n] @ weights)
+        assert_near(found, (rounded(a, block) if may_round else a)[:n] @ weights)
     assert_near(interpret(graph, [a])[-1], a @ weights)
 
 
@@ -193,3 +197,52 @@ def test_quantise_dequantise_pairs_become_an_integer_product(dtype):
     assert methods == {"elementwise", "int8 matmul"}
     assert_near(real, want[0])
     assert np.abs(steps - 1.0 * want[1]).max() <= 1
+
+
+def test_rows_with_scales_of_their_own_reach_the_integer_product():
+    def build(op, q, scale, zero):
+        x = op.reshape(op.dequantize_linear(q, scale, zero, axis=0), shape=(2, 3, 45))
+        return [x @ op.transpose(dequantised(op, "int8", (21, 45), (21,), axis=0), perm=(1, 0))]
+
+    inputs = whole("int8", 6, 45), normal(6), whole("int8", 6, spread=30)
+    (found,), methods, graph = run(build, *inputs)
+    assert methods == {"int8 matmul"}
+    assert_near(found, interpret(graph, inputs)[0])
+
+
+def test_a_quantised_lstm_takes_its_input_in_integers():
+    def build(op, x):
+        w, r = (dequantised(op, "int8", (2, 20, n), (2, 20, 1)) for n in (24, 5))
+        x = op.dequantize_linear(*op.dynamic_quantize_linear(x))
+        return op.lstm(x, w, r * 0.01, direction="bidirectional")
+
+    found, methods, graph = run(build, x := normal(4, 1, 24) / 200)
+    assert "int8 matmul" in methods
+    assert_near(found[0], interpret(graph, [x])[0], 1e-5)
+
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+# Each CPU with its lanes and registers, and the feature and instruction that it must use.
+CPUS = {
+    "x86-64-v2": (X86, 4, 16, "ssse3", "pmaddubsw"),
+    "haswell": (X86, 8, 16, "avx2", "vpmaddubsw"),
+    "alderlake": (X86, 8, 16, "avxvnni", "vpdpbusd"),
+    "skylake-avx512": (X86, 16, 32, "avx512bw", "vpmaddubsw"),
+    "znver4": (X86, 16, 32, "avx512vnni", "vpdpbusd"),
+    "neoverse-n1": (ARM, 4, 32, "dotprod", "sdot"),
+    "neoverse-v1": (ARM, 4, 32, "i8mm", "usdot"),
+}
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_each_cpu_gets_its_own_instruction(cpu):
+    triple, lanes, registers, feature, instruction = CPUS[cpu]
+    dot = Dot.of(target.Target(triple, cpu, "", lanes, registers, dot=target.DOTS[feature]))
+    forms = [Format(dot, bits, 16, np.dtype("float32"), 8.0) for bits in (4, 8)]
+    run = 4 * dot.in_pairs
+    functions = [integer_row(dot, min(run, 2), False), integer_rows(dot, run, False)]
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, opt=1)
+    for function in [*functions, rounded_rows(forms[0]), *map(rounded_row, forms)]:
+        assert f"\t{instruction}\t" in machine.emit_assembly(llvm.parse_assembly(function.text))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...codegen.code import I32, Code, Dtype, Val, bundle
+from ...codegen.code import BOOL, I32, Code, Dtype, Val, bundle
 from ...codegen.target import Target
 
 U8, I8, U16, I16, U32 = map(np.dtype, ["u1", "i1", "u2", "i2", "u4"])
@@ -21,6 +21,7 @@ INSTRUCTIONS = {
     ("usdot", 4): ("aarch64.neon.usdot.v4i32.v16i8",),
     ("sdot", 4): ("aarch64.neon.sdot.v4i32.v16i8",),
 }
+SIGNS = {4: "x86.ssse3.psign.b.128", 8: "x86.avx2.psign.b"}
 
 
 def recast(x: Val, dtype: Dtype) -> Val:
@@ -31,6 +32,11 @@ def recast(x: Val, dtype: Dtype) -> Val:
 
 def at(pointer: Val, dtype: Dtype) -> Val:
     return replace(pointer, dtype=dtype)
+
+
+def magnitudes(quads: Val) -> Val:
+    x = recast(quads, I8)
+    return x.code.call(f"llvm.abs.{x.suffix}", x, x, x.code.const(False, BOOL))
 
 
 def _halves(x: Val) -> tuple[Val, Val]:
@@ -76,7 +82,7 @@ class Dot:
 
     @property
     def offset(self) -> int:
-        """What `unsigned` takes away from each byte."""
+        """What must first be taken from each unsigned byte, where both sides are signed."""
         return 128 * (self.kind == "sdot")
 
     def offsets(self, k: Code) -> Val:
@@ -90,9 +96,12 @@ class Dot:
         """One item, in every lane."""
         return at(pointer, dtype).load_in_order().splat(self.lanes)
 
-    def unsigned(self, quads: Val) -> Val:
-        """Unsigned bytes, as the instruction takes them."""
-        return quads ^ -0x7F7F7F80 if self.offset else quads
+    def with_signs(self, quads: Val, signs: Val) -> Val:
+        """Each byte, negated where that of `signs` is negative. For a zero, it may be anything."""
+        x, signs = recast(quads, I8), recast(signs, I8)
+        if self.is_real and self.lanes in SIGNS:
+            return x.code.call(f"llvm.{SIGNS[self.lanes]}", x, x, signs)
+        return x.code.select(signs < 0, -x, x)
 
     def pinned(self, x: Val) -> Val:
         """LLVM would otherwise reorder a tile's integer sums, and run out of registers."""
@@ -129,7 +138,7 @@ class Dot:
     def whole(self, partial: Val) -> Val:
         """Partial sums as one 32-bit sum a lane."""
         k = partial.code
-        if not self.in_pairs:
+        if partial.dtype == I32:
             return partial
         if not self.is_real:
             return _widened(partial)

@@ -245,10 +245,14 @@ def is_plain(node: Node) -> bool:
     assert a is not None and b is not None
     if {a.dtype, b.dtype} - {U8, I8} or b.const is None or b.rank != 2:
         return False
-    if b_zero and (b_zero.const is None or b_zero.size not in (1, *b_zero.shape[-1:])):
+    if b_zero and (
+        b_zero.const is None or b_zero.shape not in ((), (1,), (1, 1), b.shape[1:], (1, b.shape[1]))
+    ):
         return False
-    by_row = (a.shape[-2:-1], (*a.shape[:-1], 1))
-    return not a_zero or (a_zero.dtype == a.dtype and (a_zero.size == 1 or a_zero.shape in by_row))
+    if not a_zero or a_zero.size == 1:
+        return not a_zero or a_zero.dtype == a.dtype
+    is_by_row = a_zero.shape == a.shape[-2:-1] if a_zero.rank == 1 else a_zero.shape[-1] == 1
+    return is_by_row and a_zero.dtype == a.dtype and a_zero.shape[:-2] in ((), a.shape[:-2])
 
 
 def matmul_integer(s: Schedule, region: Anchored) -> None:
@@ -264,7 +268,7 @@ def matmul_integer(s: Schedule, region: Anchored) -> None:
     if a_zero and a_zero.size != 1:
         zeros = zeros.split((*zeros.shape, 1)) if a_zero.rank == 1 else zeros
         zeros = as_rows(s, zeros.broadcast((*left.shape[:-1], 1)), (count,))
-    rows |= {"zero": zeros, "zero_step": int(zeros.size != 1)}
+    rows |= {"zero": zeros, "zero_step": zeros.strides[0] if zeros.size != 1 else 0}
     multiply(
         s, "int8 matmul", region, lambda t: t.reshaped((1, count, columns)), weights, count, rows
     )

@@ -32,7 +32,7 @@ def packed_matmul(s: Schedule, region: Anchored) -> None:
     form = blocks.format_of(dot, bits, block, scales, zeros)
     tensor, whole = blocks.packed(s, form, fields, scales, zeros), round_up(depth, form.chunk)
     rows = rows_in_place(as_rows(s, s.tensor(left), (count, depth)))
-    if attrs["may_round"] and rounded.fits(form) and not s.context.options.exact:
+    if attrs["may_round"] and not s.context.options.exact:
         method = f"{bits}-bit by int8 matmul"
         write = rounded.rounded_row if count == 1 else rounded.rounded_rows
         weights = Weights(tensor, whole, write(form), speed=5 * dot.lanes, shared_rows=24)

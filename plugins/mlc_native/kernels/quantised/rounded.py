@@ -7,14 +7,16 @@ takes care of the weights' zero point.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from ...codegen.code import F32, I32, Val, Var
 from ...codegen.kernel import generator
 from .blocks import Chunk, Format
-from .dots import I8, QUAD, at, recast
+from .dots import I8, QUAD, at, magnitudes, recast
 from .strips import Gather, Strip
 
 WHOLE = 0x4B400000  # the bits of 1.5 * 2^23: adding that rounds a float into its low bits
+TOP_BITS = -0x7F7F7F80  # of each byte in a word
 SMALLEST = 2.0**-120  # a block below this is taken to be zero
 PIECE = 24 << 10  # bytes of a panel that are unpacked at a time, for L1
 
@@ -23,9 +25,13 @@ def chunk_bytes(form: Format) -> int:
     return form.chunk + 8
 
 
-def fits(form: Format) -> bool:
-    """Whether no sum of a chunk can overflow."""
-    return form.bits < 8 or not form.dot.in_pairs
+def _would_saturate(form: Format) -> bool:
+    """If so, weights are made signed, and each one's sign moves over to the row's byte."""
+    return form.bits == 8 and form.dot.in_pairs
+
+
+def _offset(form: Format) -> int:
+    return 128 if _would_saturate(form) else form.dot.offset
 
 
 @generator
@@ -55,28 +61,34 @@ def round_rows(form: Format, ragged: bool) -> Gather:
     return k
 
 
-def _sums(k: Strip, rows: list[Val], quads: Iterable[Val]) -> list[Val]:
+def _sums(form: Format, rows: list[Val], quads: Iterable[Val]) -> list[Val]:
     """One chunk of each row, times its weights."""
-    partials: list[Val | None] = [None] * len(rows)
+    dot, sums = form.dot, list[Any]([None] * len(rows))
     for i, weights in enumerate(quads):
+        sizes = magnitudes(weights) if _would_saturate(form) else None
         for r, row in enumerate(rows):
-            partials[r] = k.dot.add(partials[r], weights, k.dot.spread(row + QUAD * i))
-    return [partial for partial in partials if partial]
+            x = dot.spread(row + QUAD * i)
+            if sizes:
+                four = dot.whole(dot.add(None, sizes, dot.with_signs(x, weights)))
+                sums[r] = dot.pinned(sums[r] + four) if i else four
+            else:
+                sums[r] = dot.add(sums[r], weights, x)
+    return sums
 
 
-def _add_scaled(k: Strip, place: Val, partial: Val, factors: Val, scales: Val, zeros: Val) -> None:
+def _add_scaled(k: Strip, place: Val, sums: Val, factors: Val, scales: Val, zeros: Val) -> None:
     dot = k.dot
-    centred = k.fma(zeros, dot.spread(factors + 4, F32), dot.whole(partial).convert("sitofp", F32))
+    centred = k.fma(zeros, dot.spread(factors + 4, F32), dot.whole(sums).convert("sitofp", F32))
     place.store(k.fma(centred, scales * dot.spread(factors, F32), place.load_in_order(dot.lanes)))
 
 
 def _weights(chunk: Chunk) -> Iterable[Val]:
-    return (chunk.form.dot.unsigned(quad) for word in chunk.words for quad in chunk.quads(word))
+    quads = (quad for word in chunk.words for quad in chunk.quads(word))
+    return (quad ^ TOP_BITS for quad in quads) if _offset(chunk.form) else quads
 
 
 def _zeros(chunk: Chunk) -> Val:
-    offset = chunk.form.dot.offset
-    return chunk.zeros() - offset if offset else chunk.zeros()
+    return chunk.zeros() - offset if (offset := _offset(chunk.form)) else chunk.zeros()
 
 
 @generator
@@ -84,7 +96,7 @@ def rounded_row(form: Format) -> Strip:
     k = Strip(form.dot)
     with k.side_by_side(form) as (index, chunk, place):
         row = k.a + index * chunk_bytes(form)
-        (partial,) = _sums(k, [row], _weights(chunk))
+        (partial,) = _sums(form, [row], _weights(chunk))
         _add_scaled(k, place, partial, row + form.chunk, chunk.scales(), _zeros(chunk))
     return k
 
@@ -106,17 +118,14 @@ def rounded_rows(form: Format) -> Strip:
             fetch()
             b = unpacked + number * size
             here = [row + (first + number) * chunk_bytes(form) for row in rows]
-            partials = _sums(k, here, (dot.row(b + i * dot.width) for i in range(quads)))
+            partials = _sums(form, here, (dot.row(b + i * dot.width) for i in range(quads)))
             scales, zeros = (dot.row(b + (quads + i) * dot.width, F32) for i in (0, 1))
             for i, (partial, row) in enumerate(zip(partials, here, strict=True)):
                 _add_scaled(
                     k, k.sums(top + i, panel, F32), partial, row + form.chunk, scales, zeros
                 )
 
-    height = HEIGHT if dot.registers == 16 else 16 // dot.vectors
+    height = 4 if dot.registers == 16 else 16 // dot.vectors
     with k.pieces(form, most, height, unpack) as (panel, first, count, fetch):
         k.tiles(height, tile)
     return k
-
-
-HEIGHT = 4
