@@ -22,6 +22,7 @@ from .errors import CheckFailed
 from .extend.backend import Backend, Executable, Step
 from .extend.context import Context, Remark
 from .extend.formats import Exporter, Importer, Reference, ShapesNeeded
+from .extend.fusion import fusion_policy
 from .extend.hooks import hookimpl
 from .extend.passes import Pass, graph_pass, rewrite_pass
 from .model import Model
@@ -51,6 +52,7 @@ __all__ = [
     "command",
     "compile",
     "composite",
+    "fusion_policy",
     "graph_pass",
     "hookimpl",
     "load",

@@ -48,7 +48,8 @@ def assert_rewrites(what: Pass | Rule | str, before: str, after: str, **options:
     found, wanted = _anonymous(graph), _anonymous(from_text(after, context.ops))
     if found != wanted:
         lines = difflib.unified_diff(wanted, found, "expected", "found", n=len(found), lineterm="")
-        raise AssertionError("\n".join(["the pass left another graph", *lines]))
+        notes = checking.caveats(context.remarks)
+        raise AssertionError("\n".join(["the pass left another graph", *notes, *lines]))
 
 
 def check_model(model: Any, inputs: Mapping[str, Any] | None = None, **options: Any) -> Model:

@@ -12,7 +12,7 @@ import numpy as np
 from .errors import BAD_OPERANDS, MlcError, NotStatic, blame
 from .graph import Graph, Node, Value
 from .inference import FEW_ELEMENTS, check_results, infer_types, stand_ins
-from .op import ELEMENTWISE, IMPURE, INLINE, Op, as_list
+from .op import ELEMENTWISE, IMPURE, INLINE, Op, as_list, takes_text
 from .types import Array, Type
 
 # Folding may make a constant of this many elements, or one as large as its operands together.
@@ -47,6 +47,11 @@ class Builder:
         op = self.lookup(name.rstrip("_"))
 
         def call(*inputs: Any, **attrs: Any) -> Any:
+            for key in attrs.keys() & op.attrs.keys():  # slips that a type rule may not notice
+                if isinstance(a := attrs[key], Value) or (
+                    type(a) is str and not takes_text(op, key)
+                ):
+                    raise op._misuse(f"the attribute {key} cannot be {a!r:.40}")
             results = self.emit(op, inputs, attrs)
             return results[0] if len(results) == 1 else results
 

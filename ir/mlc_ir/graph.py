@@ -358,7 +358,10 @@ class Graph:
         return twins[value]
 
     def extract(
-        self, nodes: Iterable[Node], inputs: Sequence[Value], outputs: Mapping[str, Value]
+        self,
+        nodes: Iterable[Node],
+        inputs: Sequence[Value],
+        outputs: Mapping[str, Value] | Sequence[Value],
     ) -> Graph:
         """A new graph with a copy of these nodes. The arrays of constants are shared."""
         graph = Graph(self.name, self.ops)
@@ -370,7 +373,8 @@ class Graph:
             graph.insert(copy, [value.type for value in node.outputs])
             for old, new in zip(node.outputs, copy.outputs, strict=True):
                 twins[old], new.name = new, old.name
-        graph.set_outputs({name: graph.twin(value, twins) for name, value in outputs.items()})
+        named = outputs.items() if isinstance(outputs, Mapping) else enumerate(outputs)
+        graph.set_outputs({str(name): graph.twin(value, twins) for name, value in named})
         return graph
 
     def copy(self) -> Graph:

@@ -7,6 +7,7 @@ values for arrays, and returns a type or a list of them.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import re
@@ -111,6 +112,15 @@ def annotation(function: Function, name: str) -> Any:
         return get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))[name]
     except (NameError, AttributeError):
         return Any
+
+
+@functools.lru_cache(1024)
+def takes_text(op: Op, key: str) -> bool:
+    """False only where an attribute's annotation rules a string out."""
+    function = op.decompose or op.evaluate
+    words = set(re.findall(r"\w+", hint_text(annotation(function, key)) if function else "Any"))
+    is_fill = (op.name, key) == ("pad", "value")  # a float, except for a tensor of strings
+    return is_fill or not words <= {"bool", "int", "float", "tuple", "dtype", "Graph", "None"}
 
 
 def hint_text(hint: Any) -> str:

@@ -54,6 +54,6 @@ def mlc_exporters() -> list[Exporter]:
 
 @hookimpl
 def mlc_commands() -> list[click.Command]:
-    from .commands import bench, cache, compile, opt, plugins, run
+    from .commands import bench, cache, compile, ops, opt, plugins, run
 
-    return [compile.compile, run.run, opt.opt, bench.bench, cache.cache, plugins.plugins]
+    return [compile.compile, run.run, opt.opt, ops.ops, bench.bench, cache.cache, plugins.plugins]

@@ -10,8 +10,9 @@ from mlc_ir import Graph, MlcError, verify
 
 from ..errors import CheckFailed, blaming
 from ..extend.context import Context
+from ..extend.fusion import check_regions
 from ..extend.pass_options import named_passes
-from ..extend.passes import Pass
+from ..extend.passes import LOWERING, Pass
 from ..storage.fingerprints import built_in
 from .feeds import arguments
 
@@ -54,17 +55,24 @@ class Pipeline:
             if (result := each.run(graph, context)) is not None and result is not graph:
                 raise MlcError("it returned something, but a pass edits its graph in place")
         seconds, graph.cursor = time.perf_counter() - start, None
+        if is_third_party:  # or else the next pass would trip, and be blamed
+            kind = CheckFailed if self._check else MlcError
+            lowering = context if each.stage in LOWERING else None
+            check_structure(graph, f"{who} broke the graph", kind, lowering)
         if self._check:
             self._check(who, each.max_error)
-        elif is_third_party:  # or else the next pass would trip, and be blamed
-            check_structure(graph, f"{who} broke the graph", MlcError)
         context.running = outer
         return seconds
 
 
-def check_structure(graph: Graph, who: str, kind: type[MlcError] = CheckFailed) -> None:
+def check_structure(
+    graph: Graph, who: str, kind: type[MlcError] = CheckFailed, lowering: Context | None = None
+) -> None:
+    """Regions count only while `lowering`: those that a graph has before are made afresh."""
     try:
         verify(graph)
+        if lowering:
+            check_regions(graph, lowering)
     except MlcError as error:
         raise kind(f"{who}: {error}") from error
 

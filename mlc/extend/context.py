@@ -67,6 +67,7 @@ class Context(ABC):
         cache: remembers arrays and bytes between compilations.
         remarks: those made so far.
         files: what an importer has read beside its source, which the cache checks.
+        fusion_policies: by name, those whose passes have run, for the pass `fuse` to ask.
     """
 
     options: Options
@@ -75,6 +76,7 @@ class Context(ABC):
     remarks: list[Remark] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     running: str = ""  # the name of the current pass
+    fusion_policies: dict[str, Callable[..., bool]] = field(default_factory=dict, init=False)
 
     @property
     def ops(self) -> Mapping[str, Op]:

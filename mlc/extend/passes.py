@@ -10,6 +10,7 @@ from typing import Any
 from mlc_ir import Graph, MlcError, Node, Rule, apply_rules
 
 from ..errors import unknown
+from ..storage.fingerprints import built_in
 
 PORTABLE = ("analyse", "rewrite", "simplify")  # run once
 LOWERING = ("lower", "fuse")  # run per backend and input sizes
@@ -70,10 +71,18 @@ def rewrite_pass(name: str, rules: Sequence[Rule], stage: str = "rewrite", **oth
         raise MlcError(f"pass {name} needs a list of rules, made with @mlc.rule")
 
     def run(graph: Graph, context: Any) -> None:
+        idle = dict.fromkeys(rules)
+
         def applied(rule: Rule, node: Node) -> None:
-            context.remark("rewrite", node, f"applied {rule.name}")
+            idle.pop(rule, None)
+            context.remark("rewrite", node, f"applied {rule.name}", rule=rule.name)
 
         apply_rules(graph, rules, applied)
+        is_built_in = context.registry.owner("mlc_passes", context.running) in built_in()
+        for rule in () if is_built_in else idle:  # most of those do not fire on most models
+            if reason := rule.explain(graph):
+                message = f"rule {rule.name} did not fire: {reason}"
+                context.remark("unmatched", None, message, rule=rule.name)
 
     return Pass(name, run, stage, rules=rules, **others)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mlc_ir import Graph, MlcError, Node, Type, interpret
@@ -131,9 +131,16 @@ def interpreted(graph: Graph, feed: Mapping[str, Any]) -> dict[str, Any]:
     return run_trial(graph, arguments(graph, feed)).outputs
 
 
-def caveats(remarks: Iterable[Remark]) -> list[str]:
-    """What the checks found short of a failure."""
-    found = (each.message for each in remarks if each.kind in ("approximation", "unchecked"))
+def caveats(remarks: Sequence[Remark]) -> list[str]:
+    """What the checks found short of a failure, and why a plugin's rules did not fire."""
+    # A rule may fire in a graph and not in the body of its loop, which is lowered by itself.
+    fired = {(each.by, each.facts.get("rule")) for each in remarks if each.kind == "rewrite"}
+    found = (
+        each.message
+        for each in remarks
+        if each.kind in ("approximation", "unchecked")
+        or (each.kind == "unmatched" and (each.by, each.facts["rule"]) not in fired)
+    )
     return list(dict.fromkeys(found))
 
 

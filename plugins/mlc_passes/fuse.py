@@ -3,10 +3,13 @@
 One walk in node order does it. A region stays open until a node outside it reads one of its
 values. Nothing outside depends on an open region, so open regions can merge, and can run at
 the place of their last node, without making a cycle.
+
+A fusion policy is asked only about what is legal, so it can keep nodes apart and do no harm.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import mlc
@@ -16,24 +19,29 @@ from mlc_ir import VIEW, boundary
 MAX_NODES = 128  # a larger region would be slow to compile and short of registers
 REDUCTIONS = ("reduce_", "pool", "softmax", "layer_norm")
 
+# Why a value leaves its region. `cause` is the first reader, or the policy's name.
 REASONS = {
     "output": "it is an output of the graph",
     "layout": "{consumer} changes its layout",
     "reduction": "{consumer} is a reduction",
     "consumer": "{consumer} cannot join a region",
     "broadcast": "{consumer} broadcasts it to a larger shape",
-    "cycle": "{consumer} needs a value that is computed after this region must run",
+    "cycle": "{consumer} cannot run yet when {cause} needs this region",
     "kernel": "{consumer} is already the epilogue of another kernel",
-    "size": "the region is as large as it may be",
+    "size": "{consumer} would make the region too large",
+    "policy": "the fusion policy {cause} keeps {consumer} out",
 }
+Refusal = tuple[str, str]  # a reason, and its cause
 
 
 @dataclass(eq=False)
 class FusionGroup:
+    """The nodes of one region, while it grows."""
+
     nodes: list[Node]
     last: Node  # where it will run
     anchored: bool = False
-    open: bool = True
+    reader: Node | None = None  # the first outside it. Until there is one, it is open
     sealed: bool = False  # read by a node with an effect, which later work must not overtake
 
     @property
@@ -44,62 +52,87 @@ class FusionGroup:
 @mlc.graph_pass("fuse")
 def fuse(graph: Graph, context: Context) -> None:
     """Fuse elementwise regions and epilogues, and say why each one ends."""
-    position = {node: index for index, node in enumerate(graph)}
-    region_of = _find_regions(graph, context)
-    regions = list(dict.fromkeys(region_of.values()))
-    for region in regions:
-        region.nodes.sort(key=position.__getitem__)
-        _explain(region, region_of, context)
-    for region in regions:
-        if len(region.nodes) > 1:
-            _outline(graph, region)
-
-
-def _find_regions(graph: Graph, context: Context) -> dict[Node, FusionGroup]:
-    region_of: dict[Node, FusionGroup] = {}
+    grouping = _Grouping(graph, context.fusion_policies)
     for node in graph:
+        grouping.add(node, context)
+    groups = list(dict.fromkeys(grouping.group_of.values()))
+    for group in groups:
+        group.nodes = grouping.in_order(group.nodes)
+        _explain(group, grouping, context)
+    for group in groups:
+        if len(group.nodes) > 1:
+            _outline(graph, group)
+
+
+class _Grouping:
+    def __init__(self, graph: Graph, policies: Mapping[str, Callable[..., object]]) -> None:
+        self.group_of: dict[Node, FusionGroup] = {}
+        self.refusals: dict[tuple[Value, Node], Refusal] = {}  # by the value and its reader
+        self._position, self._policies = {node: i for i, node in enumerate(graph)}, policies
+
+    def in_order(self, nodes: list[Node]) -> list[Node]:
+        """As in a region's body: the anchor, then the rest as in the graph."""
+        return sorted(nodes, key=lambda n: (ELEMENTWISE in n.op.traits, self._position[n]))
+
+    def add(self, node: Node, context: Context) -> None:
         producers = (value.producer for value in node.operands)
-        feeding = list({region_of[p]: None for p in producers if p in region_of})
-        region = None
+        feeding = list({self.group_of[p]: None for p in producers if p in self.group_of})
         if len(node.outputs) == 1 and node.is_pure and context.claims(node):
             if ELEMENTWISE in node.op.traits:
-                region = _join(node, feeding, region_of)
+                self.group_of[node] = self._join(node, feeding)
             elif context.backend.takes_epilogue(node):
-                region = FusionGroup([node], node, anchored=True)
-        if region:
-            region_of[node] = region
+                self.group_of[node] = FusionGroup([node], node, anchored=True)
         for other in feeding:
-            other.open &= other is region
-            other.sealed |= not node.is_pure
-    return region_of
+            if other is not self.group_of.get(node):
+                other.reader = other.reader or node
+                other.sealed |= not node.is_pure
+
+    def _join(self, node: Node, feeding: list[FusionGroup]) -> FusionGroup:
+        # A node that reads nothing else that is computed can run early, with a closed region.
+        inside = all(v.producer is None or v.producer in self.group_of for v in node.operands)
+        can_move = inside and len(feeding) == 1 and not feeding[0].sealed
+        group = None
+        for other in sorted(feeding, key=lambda each: not each.anchored):
+            if refusal := self._refusal(node, other, group, can_move):
+                for value in node.operands:
+                    if value.producer and self.group_of.get(value.producer) is other:
+                        self.refusals[value, node] = refusal
+            elif group:
+                group.nodes += other.nodes
+                self.group_of.update(dict.fromkeys(other.nodes, group))
+            else:
+                group = other
+        group = group or FusionGroup([], node)
+        group.nodes.append(node)
+        if not group.reader:
+            group.last = node
+        return group
+
+    def _refusal(
+        self, node: Node, other: FusionGroup, joined: FusionGroup | None, can_move: bool
+    ) -> Refusal | None:
+        """Why a node cannot be with `other`, beside what it has `joined`. Policies come last."""
+        company = other.nodes + (joined.nodes if joined else [])
+        if other.shape != node.output.shape:
+            return "broadcast", ""
+        if len(company) >= MAX_NODES:
+            return "size", ""
+        if other.reader and not can_move:
+            return "cycle", _named(other.reader)
+        if joined and other.anchored:
+            return "kernel", ""
+        for name, policy in self._policies.items():
+            if not policy(node, tuple(self.in_order(company))):
+                return "policy", name
+        return None
 
 
-def _join(
-    node: Node, feeding: list[FusionGroup], region_of: dict[Node, FusionGroup]
-) -> FusionGroup:
-    fitting = [r for r in feeding if r.shape == node.output.shape and len(r.nodes) < MAX_NODES]
-    inside = all(v.producer is None or v.producer in region_of for v in node.operands)
-    if inside and len(feeding) == 1 and fitting and not (fitting[0].open or fitting[0].sealed):
-        # It reads nothing else that is computed, so it can run early, with the closed region.
-        fitting[0].nodes.append(node)
-        return fitting[0]
-    candidates = sorted((r for r in fitting if r.open), key=lambda r: not r.anchored)
-    region = candidates[0] if candidates else FusionGroup([], node)
-    for other in candidates[1:]:
-        if not other.anchored and len(region.nodes) + len(other.nodes) < MAX_NODES:
-            region.nodes += other.nodes
-            region_of.update(dict.fromkeys(other.nodes, region))
-    region.nodes.append(node)
-    region.last = node
-    return region
-
-
-def _outline(graph: Graph, region: FusionGroup) -> None:
+def _outline(graph: Graph, group: FusionGroup) -> None:
     """Replace a region's nodes by one `fused` node, whose body starts with the anchor."""
-    nodes = sorted(region.nodes, key=lambda node: ELEMENTWISE in node.op.traits)
+    nodes = group.nodes
     inputs, outputs = boundary(nodes)
-    body = graph.extract(nodes, inputs, {str(i): value for i, value in enumerate(outputs)})
-    op = graph.builder(region.last)
+    body = graph.extract(nodes, inputs, outputs)
+    op = graph.builder(group.last)
     op.sources = tuple({source: None for node in nodes for source in node.sources})
     results = op.emit("fused", inputs, {"body": body}, [value.type for value in outputs])
     for node in nodes:
@@ -108,37 +141,37 @@ def _outline(graph: Graph, region: FusionGroup) -> None:
         graph.replace_uses(old, new)
 
 
-def _explain(region: FusionGroup, region_of: dict[Node, FusionGroup], context: Context) -> None:
+def _explain(group: FusionGroup, grouping: _Grouping, context: Context) -> None:
     """One remark for each edge that leaves the region, with what it costs to store the value."""
-    for node in region.nodes:
+    for node in group.nodes:
         value = node.output
-        outside = [user for user in value.consumers if region_of.get(user) is not region]
+        outside = [user for user in value.consumers if grouping.group_of.get(user) is not group]
         for user in [*outside, *[None] * value.is_output]:
-            reason = _reason(value, user, region, region_of) if user else "output"
-            blocker = user.label if user else ""
+            refusal = user and grouping.refusals.get((value, user))
+            reason, cause = refusal or (_kind_of_reader(user), "")
             context.remark(
                 "boundary",
                 node,
-                REASONS[reason].format(consumer=user and f"{blocker} ({user.op.name})"),
+                REASONS[reason].format(consumer=user and _named(user), cause=cause),
                 reason=reason,
+                cause=cause,
                 tensor=value.name,
                 sources=list(node.sources),
-                blocker=blocker,
+                blocker=user.label if user else "",
+                blocker_op=user.op.name if user else "",
                 bytes=value.type.nbytes,
                 continues=len(outside) < len(value.consumers),
             )
 
 
-def _reason(
-    value: Value, user: Node, region: FusionGroup, region_of: dict[Node, FusionGroup]
-) -> str:
-    if ELEMENTWISE not in user.op.traits or user not in region_of:
-        if VIEW in user.op.traits or user.op.name == "concat":
-            return "layout"
-        return "reduction" if user.op.name.startswith(REDUCTIONS) else "consumer"
-    if user.output.shape != value.shape:
-        return "broadcast"
-    if len(region.nodes) + len(region_of[user].nodes) >= MAX_NODES:
-        return "size"
-    has_reader = any(region_of.get(n) is not region for n in value.consumers if n is not user)
-    return "kernel" if region.anchored and region_of[user].anchored and not has_reader else "cycle"
+def _kind_of_reader(user: Node | None) -> str:
+    """The reason for one that could join no region at all."""
+    if user is None:
+        return "output"
+    if VIEW in user.op.traits or user.op.name == "concat":
+        return "layout"
+    return "reduction" if user.op.name.startswith(REDUCTIONS) else "consumer"
+
+
+def _named(node: Node) -> str:
+    return f"{node.label} ({node.op.name})"

@@ -81,9 +81,8 @@ def _summary(model: Model, plan: Plan | None, remarks: list[Remark]) -> dict[str
 def _rewrites(context: Context, remarks: list[Remark]) -> dict[str, str]:
     """How often the rules of a user's own passes applied."""
     counts = Counter(remark.by for remark in remarks if remark.kind == "rewrite")
-    never = "never applied: `mlc opt --explain NODE` says why"
     return {
-        each.name: f"applied {counts[each.name]}x" if counts[each.name] else never
+        each.name: f"applied {counts[each.name]}x" if counts[each.name] else "never applied"
         for each in chosen_passes(STAGES, context)
         if each.rules and context.registry.owner("mlc_passes", each.name) not in built_in()
     }

@@ -191,3 +191,17 @@ def test_a_fault_in_mlc_itself_is_explained(monkeypatch, no_internal_error, plac
         mlc.compile("m.mlcir", "numpy", {"x": (7, 4)}, verify=True)
     fails(run_mlc("opt", "m.mlcir", "-o", "m.py"), 1, "'lost'")
     no_internal_error.clear()
+
+
+def test_a_rule_that_does_not_fire_says_why(plugin):
+    code = """
+        def twice(op, x): return x
+        mine = mlc.rewrite_pass("mine", [mlc.rule(lambda op, x: op.exp(op.neg(x)))(twice)])"""
+    (_, path), why = plugin(code), "rule twice did not fire: the nearest match ends at 'grow'"
+    for command in ("opt", "compile"):
+        assert f"note: {why}" in run_mlc(command, "m.mlcir", "--plugin", path).err
+    assert [
+        r.by for r in mlc.compile("m.mlcir", plugins=[path]).remarks if r.facts.get("rule")
+    ] == ["mine"]
+    with pytest.raises(AssertionError, match=why):
+        assert_rewrites("mine", Path("m.mlcir").read_text(), "graph() { return }", plugins=[path])

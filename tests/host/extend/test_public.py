@@ -2,12 +2,14 @@
 
 import ast
 import importlib
+import inspect
 import re
 from pathlib import Path
 
 import pytest
 
 import mlc
+import mlc_ir
 from mlc_ir import from_text
 from support.paths import ROOT
 
@@ -77,6 +79,19 @@ def test_plugins_and_examples_use_only_what_is_public(private_members):
 )
 def test_a_private_use_is_found(source, private_members):
     assert list(private_uses(source, private_members))
+
+
+@pytest.mark.parametrize("name", [*mlc.__all__, "Op", "Rule"])
+def test_a_public_name_is_documented_with_its_fields(name):
+    public = getattr(mlc, name, None) or getattr(mlc_ir, name)
+    if not inspect.isclass(public) or issubclass(public, Exception):
+        assert public.__doc__
+        return
+    source = inspect.getsource(public)
+    fields = {*re.findall(r"^    ([a-z]\w*)(?:: \w| = )", source.split('"""', 2)[2], re.M)}
+    fields |= {*getattr(public, "__slots__", ())}
+    fields &= MEMBERS.get(name.lower(), {field for field in fields if field[0] != "_"})
+    assert fields <= {*re.findall(r"^ +(\w+): ", public.__doc__, re.M)}
 
 
 def anchors(page):
