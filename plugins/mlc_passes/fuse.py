@@ -143,9 +143,12 @@ def _outline(graph: Graph, group: FusionGroup) -> None:
 
 def _explain(group: FusionGroup, grouping: _Grouping, context: Context) -> None:
     """One remark for each edge that leaves the region, with what it costs to store the value."""
+    inside = []
     for node in group.nodes:
         value = node.output
         outside = [user for user in value.consumers if grouping.group_of.get(user) is not group]
+        if value.name and not (outside or value.is_output):
+            inside.append(value.name)
         for user in [*outside, *[None] * value.is_output]:
             refusal = user and grouping.refusals.get((value, user))
             reason, cause = refusal or (_kind_of_reader(user), "")
@@ -159,9 +162,12 @@ def _explain(group: FusionGroup, grouping: _Grouping, context: Context) -> None:
                 sources=list(node.sources),
                 blocker=user.label if user else "",
                 blocker_op=user.op.name if user else "",
+                type=str(value.type),
                 bytes=value.type.nbytes,
                 continues=len(outside) < len(value.consumers),
             )
+    if len(group.nodes) > 1:
+        context.remark("region", group.nodes[0], f"fused {len(group.nodes)} nodes", inside=inside)
 
 
 def _kind_of_reader(user: Node | None) -> str:
