@@ -1,0 +1,196 @@
+"""Draws a graph: it writes Graphviz's language, and Graphviz lays that out."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from mlc import Graph, MlcError, Node, Remark, Value
+from mlc_ir import MOVED
+
+from .boxes import Box, Layout
+
+INK, GREY, BLUE, STOP = "#1c2330", "#667085", "#3b76e8", "#a21caf"
+REGION, HOT = "#e8effd", (255, 122, 69)
+WIDTH = 38  # characters in a line of a label
+PLAIN = ("consumer", "layout", "reduction", "output")  # reasons that the picture shows by itself
+HEAD = f"""digraph {{
+graph [fontname=Helvetica, fontsize=11, labelloc=t, labeljust=l, ranksep=0.22, nodesep=0.25, pad=0.15,
+       nslimit=20]
+node [fontname=Helvetica, fontsize=11, shape=box, style="rounded,filled", fillcolor=white,
+      color="{GREY}", fontcolor="{INK}", height=0.3, margin="0.12,0.04"]
+edge [fontname=Helvetica, fontsize=9, color="{GREY}", arrowsize=0.6]"""
+
+
+class Picture:
+    """`remarks` give the stops, and `seconds` the colour of the graph's nodes."""
+
+    def __init__(
+        self, graph: Graph, remarks: Sequence[Remark], seconds: Mapping[Node, float] | None = None
+    ) -> None:
+        self.graph, self._seconds = graph, seconds or {}
+        self._stops = {each.facts["output"] for each in remarks if each.kind == "stop"}
+        facts = [each.facts for each in remarks if each.kind == "boundary"]
+        self._reasons = {(each["tensor"], each["blocker"]): each["reason"] for each in facts}
+        self._layout = layout = Layout(graph, bool(facts), self._seconds)
+        self._place = {box: index for index, box in enumerate(layout.boxes)}
+        self.boxes = {self._id(box): box for box in layout.boxes if layout.drawn_as[box] is box}
+        self._longest = max(map(self._time, self.boxes.values()), default=0)
+
+    def dot(self) -> str:
+        lines = [HEAD, f"label={_text(self._caption(), left=True)}"]
+        lines += self._frames(0, len(self._layout.boxes), list(self._layout.repeats))
+        return "\n".join([*lines, *dict.fromkeys(self._edges()), *self._ports(), "}\n"])
+
+    def svg(self) -> str:
+        try:
+            from pygraphviz import AGraph
+        except ImportError:
+            raise MlcError("to lay out a picture: pip install 'mlc[pictures]'") from None
+        return AGraph(string=self.dot()).draw(format="svg", prog="dot").decode()
+
+    def _id(self, box: Box) -> str:
+        return f"box{self._place[self._layout.drawn_as[box]]}"
+
+    def _time(self, box: Box) -> float:
+        return sum(self._seconds.get(node, 0) for node in box.stands_for)
+
+    def _is_stop(self, value: Value) -> bool:
+        return value.name.rstrip(MOVED) in self._stops
+
+    def _caption(self) -> Iterator[str]:
+        yield f"{self.graph.name or 'graph'}: {len(self.graph.nodes)} nodes"
+        if self._reasons:
+            yield "Blue: a fused region. A word on an edge says why fusion stopped there."
+        if self._stops:
+            yield "Purple: an output stop."
+        if self._layout.repeats:
+            yield "A dashed frame repeats, and a dashed edge leads to the next round."
+        if self._layout.hidden:
+            yield f"Not drawn: {self._layout.hidden} nodes that work on sizes and constants alone."
+
+    def _frames(self, low: int, high: int, repeats: list[Any]) -> Iterator[str]:
+        """The boxes in a range, with a frame around each repeat. It uses `repeats` up."""
+        while repeats and repeats[0].start < high:
+            repeat = repeats.pop(0)
+            yield from self._regions(low, repeat.start)
+            label = f"{repeat.times} times"
+            look = _attributes(label=label, style="rounded,dashed", color=GREY, fontsize=14)
+            yield f"subgraph cluster_repeat_{repeat.start}_{repeat.period} {{ graph {look}"
+            yield from self._frames(repeat.start, repeat.start + repeat.period, repeats)
+            yield "}"
+            low = repeat.stop
+        yield from self._regions(low, high)
+
+    def _regions(self, low: int, high: int) -> Iterator[str]:
+        for region, group in itertools.groupby(self._layout.boxes[low:high], lambda b: b.region):
+            boxes = list(group)
+            if region:
+                label = "region" + f", {_duration(self._time(boxes[0]))}" * (
+                    region in self._seconds
+                )
+                look = _attributes(label=label, style="rounded", color=BLUE, bgcolor=REGION)
+                yield f"subgraph cluster_region_{self._id(boxes[0])} {{ graph {look}"
+            yield from map(self._box, boxes)
+            yield from ["}"] * bool(region)
+
+    def _box(self, box: Box) -> str:
+        parts, last = box.parts, box.nodes[-1]
+        ops = textwrap.shorten(" ".join(map(_op_text, parts)), 4 * WIDTH, placeholder=" …")
+        lines = [*textwrap.wrap(ops, WIDTH), _ending(", ".join(str(v.type) for v in last.outputs))]
+        names = list(dict.fromkeys(name for n in box.nodes for name in n.sources or [n.name]))
+        lines += [_ending(names[0])] * bool(names[0])
+        look: dict[str, Any] = {}
+        if last.op.name == "fused":
+            look = {"color": BLUE, "fillcolor": REGION, "penwidth": 1.6}
+        stops = [value for node in parts for value in node.outputs if self._is_stop(value)]
+        if stops:
+            is_kept = not any(value.graph is self.graph or value.is_output for value in stops)
+            lines.append("stop, fused" if is_kept else "stop")
+            look |= {"fontcolor": STOP} | ({} if look else {"color": STOP, "penwidth": 1.6})
+        if self._longest:
+            look["fillcolor"] = _heat(self._time(box) / self._longest)
+            lines += [_duration(self._time(box))] * bool(self._time(box) and not box.region)
+        name, tooltip = self._id(box), _text([name[-200:] for name in names[:20]])
+        return f"{name} {_attributes(id=name, **look)} [label={_text(lines)}, tooltip={tooltip}]"
+
+    def _edges(self) -> Iterator[str]:
+        layout, forward = self._layout, set()
+        for box in layout.boxes:
+            for value, maker in layout.reads(box):
+                if not maker or (self._id(maker), self._id(box)) in forward:
+                    continue
+                forward.add((self._id(maker), self._id(box)))
+                look: dict[str, Any] = {}
+                reasons = (self._reasons.get((value.name, node.label)) for node in box.parts)
+                reason = next(filter(None, reasons), None)
+                if self._is_stop(value):
+                    look |= {"color": STOP, "fontcolor": STOP, "penwidth": 1.6}
+                if reason and (look or reason not in PLAIN):
+                    look["label"] = f" {reason}"
+                first, second = (self._place[layout.drawn_as[each]] for each in (maker, box))
+                if first >= second:
+                    look |= {"style": "dashed", "constraint": "false", "label": ""}
+                yield f"{self._id(maker)} -> {self._id(box)} {_attributes(**look)}"
+
+    def _ports(self) -> Iterator[str]:
+        """Inputs and outputs. Those that meet the same boxes, through folding, are drawn as one."""
+        readers: dict[Value, dict[str, None]] = {value: {} for value in self.graph.inputs}
+        for box in self._layout.boxes:
+            for value, _ in self._layout.reads(box):
+                readers.get(value, {})[self._id(box)] = None
+        inputs, outputs, ids = defaultdict(list), defaultdict(list), {}
+        for value, boxes in readers.items():
+            inputs[tuple(boxes), None if self._layout.repeats else value].append(value)
+        for index, ((boxes, _), values) in enumerate(inputs.items()):
+            ids |= dict.fromkeys(values, f"in{index}")
+            yield _port(f"in{index}", [(value.name, value) for value in values])
+            yield from (f"in{index} -> {box}" for box in boxes)
+        for name, result in self.graph.outputs.items():
+            value, maker = self._layout.source(result)
+            outputs[self._id(maker) if maker else ids.get(value)].append((name, result))
+        for index, (source, named) in enumerate(outputs.items()):
+            yield _port(f"out{index}", named)
+            yield from [f"{source} -> out{index}"] * bool(source)
+
+
+def _port(name: str, named: list[tuple[str, Value]]) -> str:
+    (first, value), more = named[0], len(named) - 1
+    lines = [_ending(first), _ending(str(value.type)), *[f"and {more} more"] * bool(more)]
+    return f'{name} [label={_text(lines)}, style=filled, fillcolor="#e4e7ec", color="#e4e7ec"]'
+
+
+def _op_text(node: Node) -> str:
+    if node.op.name == "opaque":
+        return str(node.attrs["kind"])
+    inner = [part.op.name for graph in node.subgraphs for n in graph for part in Box([n]).parts]
+    return node.op.name + (f"({' '.join(inner)})" if inner else "")
+
+
+def _ending(text: str) -> str:
+    """Exporters put what tells names apart at their end."""
+    return text if len(text) <= WIDTH else "…" + text[1 - WIDTH :]
+
+
+def _text(lines: Iterable[str], left: bool = False) -> str:
+    """A quoted string that Graphviz shows as it is. It would read backslashes and entities."""
+    escapes = {ord("\\"): "\\\\", ord('"'): '\\"', ord("&"): "&amp;"}
+    printable = ("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines)
+    end = "\\l" if left else "\\n"
+    return '"' + "".join(line.translate(escapes) + end for line in printable) + '"'
+
+
+def _attributes(**values: Any) -> str:
+    """For values that are mlc's own, never a model's."""
+    return "[" + ", ".join(f'{key}="{value}"' for key, value in values.items()) + "]"
+
+
+def _heat(share: float) -> str:
+    return "#" + "".join(f"{round(255 + (hot - 255) * share**0.7):02x}" for hot in HOT)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:,.2f} ms" if seconds >= 1e-4 else f"{seconds * 1e6:.1f} µs"
