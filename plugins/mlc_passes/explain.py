@@ -23,6 +23,7 @@ FREE = {
     "shape": "no fork of data: all its consumers but one read only its shape",
     "constant": "computed while compiling, from sizes and constants",
     "unused": "never computed: no output needs it",
+    "unnamed": "not followed: its tensor has no name",
 }
 # For each reason of the pass `fuse`. `op` is the consumer's.
 REMEDIES = {
@@ -45,7 +46,7 @@ def explain(stops: list[Stop], model: mlc.Model, plan: Any, context: mlc.Context
     fates = _Fates(plan.steps, plan.remarks)
     graph = model.graph()
     graph.prune()
-    wanted = {stop["output"] for stop in stops}
+    wanted = {stop["output"] for stop in stops} - {""}
     values = {value.name: value for value in graph.values() if value.name in wanted}
     shape_forks = {name for name, value in values.items() if _forks_for_its_shape(value)}
     graph.set_outputs(values)
@@ -103,7 +104,7 @@ class _Fates:
 
     def of(self, stop: Stop, value: Value | None) -> Stop:
         if value is None:
-            return _free("unused")
+            return _free("unused" if stop["output"] else "unnamed")
         twin = value.name.rstrip(MOVED) or stop["output"]
         for name in (stop["output"], twin, stop["node"]):
             if name in self.counted:

@@ -109,11 +109,18 @@ def _depth_first(graph: Graph, shown: set[Node]) -> list[Node]:
         node, is_ready = pending.pop()
         if is_ready:
             order.append(node)
+            # What only hands a result to the caller belongs with it, not at the end.
+            users = (user for value in node.outputs for user in value.consumers)
+            pending += [(user, False) for user in users if user in shown and _is_leaf(user)]
         elif node not in seen:
             seen.add(node)
             makers = [value.producer for value in reversed(node.operands)]
             pending += [(node, True), *[(maker, False) for maker in makers if maker in shown]]
     return order
+
+
+def _is_leaf(node: Node) -> bool:
+    return len(node.inputs) == 1 and not any(value.consumers for value in node.outputs)
 
 
 def _runs(nodes: list[Node], shown: set[Node], is_lowered: bool) -> Iterator[Box]:

@@ -52,6 +52,7 @@ def report(job: mlc.Job, out: Path | None) -> None:
             "arena": plan.memory,
             "roof": timing.measure_roof(threads),
             "stops": page.stops([*model.remarks, *plan.remarks], plan.steps),
+            "picture": page.picture(model, job.context.fork(), plan.steps, times),
             **page.kernels(model.graph(), plan.steps, times),
         }
     out.write_text(page.render(facts), "utf-8")

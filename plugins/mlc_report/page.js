@@ -1,7 +1,7 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
 const facts = JSON.parse(byId("facts").textContent);
-const { kernels, stops, roof } = facts;
+const { kernels, stops, roof, picture } = facts;
 
 // Strings become text nodes, so a model's names are never read as markup.
 function fill(element, attributes, children) {
@@ -124,7 +124,9 @@ function roofline() {
     5,
     round,
   );
-  const speeds = [roof.flops, roof.flops / 10, ...working.map((k) => k.speed)];
+  // On a busy machine a kernel can seem to take no time, which must not flatten the rest.
+  const speed = (k) => Math.min(k.speed, 10 * roof.flops);
+  const speeds = [roof.flops, roof.flops / 10, ...working.map(speed)];
   const up = logarithmic(speeds, 3.5, (speed) => round(speed / 1e9));
   const foot = Math.max(across.low, up.low / roof.bytes);
   chart("roofline", across, up, ({ x, y, label, right, bottom }) => [
@@ -134,7 +136,7 @@ function roofline() {
     }),
     ...working.map((k) => {
       const r = Math.max(2.5, 11 * Math.sqrt(k.seconds / working[0].seconds));
-      return mark("circle", k, { cx: x(k.flops / k.bytes), cy: y(k.speed), r });
+      return mark("circle", k, { cx: x(k.flops / k.bytes), cy: y(speed(k)), r });
     }),
     label(
       x(across.low),
@@ -203,6 +205,29 @@ let chosen = null;
 function highlight() {
   for (const element of document.querySelectorAll("[data-kernel]"))
     element.classList.toggle("chosen", Number(element.dataset.kernel) === chosen);
+  for (const [id, own] of Object.entries(picture.boxes))
+    byId(id).classList.toggle("chosen", own.includes(chosen));
+}
+// Graphviz has escaped the names. A box's own title would be its id.
+function showGraph() {
+  if (!picture.svg) return byId("graph").append(html("p", {}, picture.note));
+  const drawing = new DOMParser().parseFromString(picture.svg, "image/svg+xml").documentElement;
+  for (const title of drawing.querySelectorAll("title")) title.remove();
+  for (const side of ["width", "height"])
+    drawing.setAttribute(side, parseFloat(drawing.getAttribute(side)));
+  byId("graph").append(drawing);
+  for (const [id, own] of Object.entries(picture.boxes))
+    if (own.length) fill(byId(id), { "data-kernels": own, tabindex: 0 }, []);
+}
+function scrollToChosen() {
+  const [box, frame] = [document.querySelector("#graph .chosen"), byId("graph")].map((element) =>
+    element?.getBoundingClientRect(),
+  );
+  if (!box) return;
+  byId("graph").scrollBy(
+    box.x + box.width / 2 - frame.x - frame.width / 2,
+    box.y + box.height / 2 - frame.y - frame.height / 2,
+  );
 }
 function choose(index) {
   const k = kernels[(chosen = index)];
@@ -310,12 +335,19 @@ for (const shown of ["kernels", "stops"]) {
     }
   };
 }
+// A box may stand for several kernels: each click goes on to the next, from the slowest.
 function chooseAt({ target }) {
   const element = target.closest("[data-kernel]");
-  if (element) choose(Number(element.dataset.kernel));
+  const own = picture.boxes[target.closest("[data-kernels]")?.id];
+  if (own) choose(own[(own.indexOf(chosen) + 1) % own.length]);
+  if (!element) return;
+  choose(Number(element.dataset.kernel));
+  scrollToChosen();
 }
 addEventListener("click", chooseAt);
 addEventListener("keydown", (event) => event.key === "Enter" && chooseAt(event));
 addEventListener("resize", draw);
+showGraph();
 draw();
 if (kernels.length) choose(kernels.reduce((a, b) => (b.seconds > a.seconds ? b : a)).index);
+scrollToChosen();

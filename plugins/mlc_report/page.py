@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 from typing import Any
 
 import mlc
-from mlc_ir import MOVED
+from mlc_ir import MOVED, VIEW, specialize
+
+from .picture import Picture
 
 Facts = dict[str, Any]
 
@@ -36,6 +39,50 @@ def kernels(graph: mlc.Graph, steps: Sequence[mlc.Step], times: Sequence[float])
         for step, seconds in zip(steps, times, strict=True)
     ]
     return {"kernels": described, "code": list(numbers), "nodes": len(source_ops)}
+
+
+def picture(
+    model: mlc.Model, context: mlc.Context, steps: Sequence[mlc.Step], times: Sequence[float]
+) -> Facts:
+    """The lowered graph as SVG, and the kernels of each box. A plan keeps no graph of its own."""
+    graph, sizes = model.graph(portable=True), model.input_shapes
+    kept = [v for v in graph.inputs if v.name in sizes or v.name not in graph.defaults]
+    bound = {v: mlc.Type(v.type.dtype, sizes[v.name]) if v.name in sizes else v.type for v in kept}
+    inputs = [bound.get(v) or graph.constant(graph.defaults[v.name]) for v in graph.inputs]
+    context.lower(graph := specialize(graph, inputs))
+    seconds: dict[mlc.Node, float] = defaultdict(float)
+    kernels: dict[mlc.Node, list[int]] = defaultdict(list)
+    for index, nodes in enumerate(_nodes_of(steps, graph)):
+        for node in nodes:
+            seconds[node] += times[index] / len(nodes)
+            kernels[node].append(index)
+    drawn = Picture(graph, [*model.remarks, *context.remarks], dict(seconds))
+    try:
+        svg = drawn.svg()
+    except mlc.MlcError as error:
+        return {"svg": "", "note": str(error), "boxes": {}}
+    boxes = {
+        name: sorted({k for node in box.stands_for for k in kernels[node]}, key=lambda k: -times[k])
+        for name, box in drawn.boxes.items()
+    }
+    return {"svg": svg, "boxes": boxes}
+
+
+def _nodes_of(steps: Sequence[mlc.Step], graph: mlc.Graph) -> list[list[mlc.Node]]:
+    """A step is a node's own, or else joins several nodes, or is part of a loop's body."""
+
+    def key(step: mlc.Step) -> object:
+        return step.ops, step.sources, step.outputs, step.shape
+
+    own, by_source, keys = defaultdict(list), defaultdict(list), set(map(key, steps))
+    for node in graph:
+        own[found := key(mlc.Step.of(node))].append(node)
+        for name in node.sources if found not in keys and VIEW not in node.op.traits else ():
+            by_source[name].append(node)
+    return [
+        own[key(step)] or list({node: None for name in step.sources for node in by_source[name]})
+        for step in steps
+    ]
 
 
 def stops(remarks: Sequence[mlc.Remark], steps: Sequence[mlc.Step]) -> list[Facts]:

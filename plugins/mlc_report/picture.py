@@ -12,14 +12,16 @@ from mlc import Graph, MlcError, Node, Remark, Value
 from mlc_ir import MOVED
 
 from .boxes import Box, Layout
+from .repeats import Repeat
 
 INK, GREY, BLUE, STOP = "#1c2330", "#667085", "#3b76e8", "#a21caf"
 REGION, HOT = "#e8effd", (255, 122, 69)
-WIDTH = 38  # characters in a line of a label
+WIDTH = 32  # characters in a line of a label
+MAX_PORTS = 8  # inputs that are all drawn apart
 PLAIN = ("consumer", "layout", "reduction", "output")  # reasons that the picture shows by itself
 HEAD = f"""digraph {{
-graph [fontname=Helvetica, fontsize=11, labelloc=t, labeljust=l, ranksep=0.22, nodesep=0.25, pad=0.15,
-       nslimit=20]
+graph [fontname=Helvetica, fontsize=11, labelloc=t, labeljust=l, pad=0.15,
+       ranksep=0.22, nodesep=0.2, nslimit=20]
 node [fontname=Helvetica, fontsize=11, shape=box, style="rounded,filled", fillcolor=white,
       color="{GREY}", fontcolor="{INK}", height=0.3, margin="0.12,0.04"]
 edge [fontname=Helvetica, fontsize=9, color="{GREY}", arrowsize=0.6]"""
@@ -29,10 +31,15 @@ class Picture:
     """`remarks` give the stops, and `seconds` the colour of the graph's nodes."""
 
     def __init__(
-        self, graph: Graph, remarks: Sequence[Remark], seconds: Mapping[Node, float] | None = None
+        self,
+        graph: Graph,
+        remarks: Sequence[Remark],
+        seconds: Mapping[Node, float] | None = None,
+        prefix: str = "",  # of its ids, for a body that is drawn inside another picture
     ) -> None:
-        self.graph, self._seconds = graph, seconds or {}
-        self._stops = {each.facts["output"] for each in remarks if each.kind == "stop"}
+        self.graph, self._remarks, self._prefix = graph, remarks, prefix
+        self._seconds = seconds or {}
+        self._stops = {each.facts["output"] for each in remarks if each.kind == "stop"} - {""}
         facts = [each.facts for each in remarks if each.kind == "boundary"]
         self._reasons = {(each["tensor"], each["blocker"]): each["reason"] for each in facts}
         self._layout = layout = Layout(graph, bool(facts), self._seconds)
@@ -41,19 +48,31 @@ class Picture:
         self._longest = max(map(self._time, self.boxes.values()), default=0)
 
     def dot(self) -> str:
-        lines = [HEAD, f"label={_text(self._caption(), left=True)}"]
-        lines += self._frames(0, len(self._layout.boxes), list(self._layout.repeats))
-        return "\n".join([*lines, *dict.fromkeys(self._edges()), *self._ports(), "}\n"])
+        caption = f"label={_text(self._caption(), left=True)}"
+        return "\n".join([HEAD, caption, *self._statements(), *self._ports(), "}\n"])
 
     def svg(self) -> str:
         try:
             from pygraphviz import AGraph
         except ImportError:
-            raise MlcError("to lay out a picture: pip install 'mlc[pictures]'") from None
+            raise MlcError("an SVG picture needs Graphviz: pip install 'mlc[pictures]'") from None
         return AGraph(string=self.dot()).draw(format="svg", prog="dot").decode()
 
+    def _statements(self) -> Iterator[str]:
+        yield from self._frames(0, len(self._layout.boxes), list(self._layout.repeats))
+        yield from self._edges()
+        for name, box in self.boxes.items():
+            holder = box.nodes[0]
+            bodies = [(k, a) for k, a in holder.attrs.items() if isinstance(a, Graph) and a.nodes]
+            for index, (key, body) in enumerate(bodies if holder.op.name != "fused" else ()):
+                inner = Picture(body, self._remarks, prefix=f"{name}_{index}_")
+                label = _text([f"{key} of {holder.op.name}"])
+                yield f'subgraph cluster_{name}_{index} {{ graph [label={label}, color="{GREY}"]'
+                yield from inner._statements()
+                yield f"}}\n{name} -> {next(iter(inner.boxes))} [style=dotted, arrowhead=none]"
+
     def _id(self, box: Box) -> str:
-        return f"box{self._place[self._layout.drawn_as[box]]}"
+        return f"{self._prefix}box{self._place[self._layout.drawn_as[box]]}"
 
     def _time(self, box: Box) -> float:
         return sum(self._seconds.get(node, 0) for node in box.stands_for)
@@ -62,24 +81,27 @@ class Picture:
         return value.name.rstrip(MOVED) in self._stops
 
     def _caption(self) -> Iterator[str]:
-        yield f"{self.graph.name or 'graph'}: {len(self.graph.nodes)} nodes"
+        yield f"{_ending(self.graph.name) or 'graph'}: {len(Box(self.graph.nodes).parts)} nodes"
         if self._reasons:
-            yield "Blue: a fused region. A word on an edge says why fusion stopped there."
+            yield "Blue frame: a fused region."
+            yield "A word on an edge: why fusion stopped there."
+        if self._longest:
+            yield "Orange: time, of all rounds together."
         if self._stops:
             yield "Purple: an output stop."
         if self._layout.repeats:
-            yield "A dashed frame repeats, and a dashed edge leads to the next round."
+            yield "Dashed: a block that repeats, and an edge to its next round."
         if self._layout.hidden:
-            yield f"Not drawn: {self._layout.hidden} nodes that work on sizes and constants alone."
+            yield f"Not drawn: {self._layout.hidden} nodes on sizes and constants alone."
 
-    def _frames(self, low: int, high: int, repeats: list[Any]) -> Iterator[str]:
+    def _frames(self, low: int, high: int, repeats: list[Repeat]) -> Iterator[str]:
         """The boxes in a range, with a frame around each repeat. It uses `repeats` up."""
         while repeats and repeats[0].start < high:
             repeat = repeats.pop(0)
             yield from self._regions(low, repeat.start)
             label = f"{repeat.times} times"
             look = _attributes(label=label, style="rounded,dashed", color=GREY, fontsize=14)
-            yield f"subgraph cluster_repeat_{repeat.start}_{repeat.period} {{ graph {look}"
+            yield f"subgraph cluster_{self._prefix}{repeat.start}_{repeat.period} {{ graph {look}"
             yield from self._frames(repeat.start, repeat.start + repeat.period, repeats)
             yield "}"
             low = repeat.stop
@@ -100,9 +122,12 @@ class Picture:
     def _box(self, box: Box) -> str:
         parts, last = box.parts, box.nodes[-1]
         ops = textwrap.shorten(" ".join(map(_op_text, parts)), 4 * WIDTH, placeholder=" …")
-        lines = [*textwrap.wrap(ops, WIDTH), _ending(", ".join(str(v.type) for v in last.outputs))]
+        lines = [
+            *textwrap.wrap(ops, WIDTH),
+            *dict.fromkeys(_ending(str(v.type)) for v in last.outputs[:3]),
+        ]
         names = list(dict.fromkeys(name for n in box.nodes for name in n.sources or [n.name]))
-        lines += [_ending(names[0])] * bool(names[0])
+        lines += [_ending(names[0])] * (names[0] not in ("", ops))
         look: dict[str, Any] = {}
         if last.op.name == "fused":
             look = {"color": BLUE, "fillcolor": REGION, "penwidth": 1.6}
@@ -118,12 +143,12 @@ class Picture:
         return f"{name} {_attributes(id=name, **look)} [label={_text(lines)}, tooltip={tooltip}]"
 
     def _edges(self) -> Iterator[str]:
-        layout, forward = self._layout, set()
+        layout, drawn = self._layout, set()
         for box in layout.boxes:
             for value, maker in layout.reads(box):
-                if not maker or (self._id(maker), self._id(box)) in forward:
+                if not maker or (self._id(maker), self._id(box)) in drawn:
                     continue
-                forward.add((self._id(maker), self._id(box)))
+                drawn.add((self._id(maker), self._id(box)))
                 look: dict[str, Any] = {}
                 reasons = (self._reasons.get((value.name, node.label)) for node in box.parts)
                 reason = next(filter(None, reasons), None)
@@ -137,14 +162,14 @@ class Picture:
                 yield f"{self._id(maker)} -> {self._id(box)} {_attributes(**look)}"
 
     def _ports(self) -> Iterator[str]:
-        """Inputs and outputs. Those that meet the same boxes, through folding, are drawn as one."""
+        """Inputs and outputs. Those that meet the same boxes are drawn as one."""
         readers: dict[Value, dict[str, None]] = {value: {} for value in self.graph.inputs}
         for box in self._layout.boxes:
             for value, _ in self._layout.reads(box):
                 readers.get(value, {})[self._id(box)] = None
-        inputs, outputs, ids = defaultdict(list), defaultdict(list), {}
-        for value, boxes in readers.items():
-            inputs[tuple(boxes), None if self._layout.repeats else value].append(value)
+        inputs, outputs, ids = defaultdict(list), defaultdict(list), dict[Value, str]()
+        for value, found in readers.items():
+            inputs[tuple(found), None if len(readers) > MAX_PORTS else value].append(value)
         for index, ((boxes, _), values) in enumerate(inputs.items()):
             ids |= dict.fromkeys(values, f"in{index}")
             yield _port(f"in{index}", [(value.name, value) for value in values])
@@ -164,15 +189,15 @@ def _port(name: str, named: list[tuple[str, Value]]) -> str:
 
 
 def _op_text(node: Node) -> str:
-    if node.op.name == "opaque":
-        return str(node.attrs["kind"])
-    inner = [part.op.name for graph in node.subgraphs for n in graph for part in Box([n]).parts]
-    return node.op.name + (f"({' '.join(inner)})" if inner else "")
+    return str(node.attrs["kind"]) if node.op.name == "opaque" else node.op.name
 
 
 def _ending(text: str) -> str:
     """Exporters put what tells names apart at their end."""
-    return text if len(text) <= WIDTH else "…" + text[1 - WIDTH :]
+    if len(text) <= WIDTH:
+        return text
+    tail = text[1 - WIDTH :]
+    return "…" + tail[max(tail.find("/", 0, WIDTH // 2), 0) :]
 
 
 def _text(lines: Iterable[str], left: bool = False) -> str:

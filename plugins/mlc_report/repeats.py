@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 MAX_PERIOD = 2000
-FEWEST_SAVED = 3  # items. A frame around less is no gain
+FEWEST_SAVED = 2  # items. A frame around less is no gain
 
 
 class Repeat(NamedTuple):
@@ -58,13 +59,12 @@ def _best_cut(low: int, high: int, period: int, reads: Sequence[Sequence[int]]) 
     """Of the places to start, the one with the most copies, and then the fewest edges in."""
 
     def wiring(start: int) -> list[list[int]]:
-        return [[max(r - start, -1) for r in reads[i]] for i in range(start, start + period)]
+        return [[r - start for r in each if r >= start] for each in reads[start : start + period]]
 
     def edges_in(start: int) -> int:
         return len({r for i in range(start, start + period) for r in reads[i] if r < start})
 
     start = min(range(low, low + (high - low) % period + 1), key=edges_in)
-    first, times = wiring(start), 1
-    while start + period * (times + 1) <= high and wiring(start + period * times) == first:
-        times += 1
-    return Repeat(start, period, times)
+    copies = range(start, high - period + 1, period)
+    alike = max((list(run) for _, run in itertools.groupby(copies, wiring)), key=len)
+    return Repeat(alike[0], period, len(alike))

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -117,6 +118,28 @@ def test_the_page_shows_every_kernel(opened, backend):
     page.fill("#filter", "")
     page.click("#show-stops")
     assert page.is_hidden("#kernels") and "output stop" in page.inner_text("#stops")
+
+
+def test_a_click_leads_from_a_kernel_to_its_nodes_and_back(opened, backend):
+    page = opened(convolutions(), IMAGE, "--backend", backend)
+    steps = mlc.compile(convolutions(), backend).plan(IMAGE).steps
+    for index, step in enumerate(steps):
+        page.click(f"#kernels tr[data-kernel='{index}']")
+        shown = " ".join(page.locator("#graph .chosen").all_text_contents()).split()
+        assert shown and set(step.ops) <= set(shown)
+    boxes = page.locator("#graph [data-kernels]")
+    for box in boxes.all():
+        box.click()
+        chosen = page.get_attribute("#time .chosen", "data-kernel")
+        assert chosen in box.get_attribute("data-kernels").split(",")
+    fills = boxes.locator("path").evaluate_all("all => all.map(p => p.getAttribute('fill'))")
+    assert "#ff7a45" in fills and len(set(fills)) > 1  # the slowest has the full colour
+
+
+def test_without_graphviz_the_page_says_what_to_install(opened, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    page = opened(chain(["y"]), PAIR)
+    assert "mlc[pictures]" in page.inner_text("#graph") and page.locator("#time rect").count()
 
 
 def test_names_stay_text_in_the_page(opened):
