@@ -38,7 +38,9 @@ def swish(op: Builder, node: Source) -> Value | None:
 
 def clip(op: Builder, node: Source) -> None:
     """A missing bound is the largest finite number, so an infinity does not pass."""
-    x = node.inputs[0]
+    x, *bounds = node.inputs
+    if x.type.shape == ():  # a bound of shape [1] must not broadcast it
+        node.inputs[1:] = [v and (op.reshape(v, shape=()) if v.type.shape else v) for v in bounds]
     if x.type.dtype in (np.float16, np.float32, np.float64):
         limits = np.finfo(x.dtype)
         node.inputs = [
@@ -87,13 +89,17 @@ def global_pool(op: Builder, node: Source) -> None:
     node.attrs["kind"] = "reduce_max" if node.kind == "GlobalMaxPool" else "reduce_mean"
 
 
-def window(op: Builder, node: Source) -> None:
-    mode, pads = node.attrs.pop("auto_pad", "NOTSET"), node.attrs.pop("pads", ())
+def pop_pads(attrs: dict[str, Any]) -> Any:
+    mode, pads = attrs.pop("auto_pad", "NOTSET"), attrs.pop("pads", ())
     pairs = tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True)) or None
     choices = {"SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower", "VALID": None}
     if mode not in (*choices, "NOTSET", ""):
         raise MlcError(f"there is no auto_pad {mode!r}")
-    node.attrs["pads"] = choices.get(mode, pairs)
+    return choices.get(mode, pairs)
+
+
+def window(op: Builder, node: Source) -> None:
+    node.attrs["pads"] = pop_pads(node.attrs)
 
 
 def conv(op: Builder, node: Source) -> None:

@@ -205,11 +205,16 @@ def _adapt_all(graph: Graph) -> dict[Node, Source]:
     return forms
 
 
+def _is_plain(value: Value) -> bool:
+    """Whether its sizes are known, and standard operators take its dtype."""
+    return value.type.is_static and value.dtype.kind != "V"
+
+
 def _adapt(graph: Graph, node: Node) -> Source | None:
     op, form = graph.builder(before=node), BY_OP.get(node.op.name)
     op.name = node.name
-    if is_ours(node.op) and not all(v.type.is_static for v in (*node.operands, *node.outputs)):
-        return None  # as ONNX Runtime's own operator, it keeps its free sizes
+    if is_ours(node.op) and not all(map(_is_plain, (*node.operands, *node.outputs))):
+        return None  # it stays ONNX Runtime's own operator
     results: Any = NotImplemented
     if form:
         source = Source(form.kind, form.op, OLDEST_OPSET, list(node.inputs), dict(node.attrs), [])

@@ -21,6 +21,12 @@ def ints(value: Value) -> list[int]:
     return value.array.reshape(-1).tolist()
 
 
+def distinct_axes(x: Value, axes: Value | None) -> list[int]:
+    """Constant axes of `x`, of which runtimes let some repeat."""
+    rank = 0 if x.type.shape is None else x.rank
+    return list({axis + rank * (axis < 0): axis for axis in ints(axes)}.values()) if axes else []
+
+
 def same_type(x: Value, *_: Any, **__: Any) -> Type:
     return x.type
 

@@ -12,7 +12,7 @@ from ..errors import MlcError, NotStatic
 from ..graph import Value
 from ..op import INLINE, composite, primitive
 from ..types import Array, Type, normal_axis
-from .common import ints, same_rank, unknown_dims
+from .common import distinct_axes, ints, same_rank, unknown_dims
 
 rank_keeping = composite(INLINE, fallback=same_rank)
 
@@ -55,7 +55,7 @@ def _ranked(x: Value, axes: Value | None, sign: int) -> Type:
 @composite(INLINE, fallback=lambda x, axes=None: _ranked(x, axes, -1))
 def squeeze_by(op: Builder, x: Value, axes: Value | None = None) -> Value:
     """`squeeze`, with the axes as an operand."""
-    return op.squeeze(x, axes=(axes and ints(axes)) or None)
+    return op.squeeze(x, axes=distinct_axes(x, axes) or None)
 
 
 @composite(INLINE, fallback=lambda x, axes: _ranked(x, axes, 1))

@@ -14,7 +14,7 @@ from ..errors import MlcError
 from ..graph import Value
 from ..op import INLINE, Op, composite, primitive
 from ..types import Array, Type
-from .common import Ints, as_dtype, as_float, ints, same_rank, same_type, with_size
+from .common import Ints, as_dtype, as_float, distinct_axes, same_rank, same_type, with_size
 
 
 def _reduced_type(x: Value, *_: Any, keepdims: bool, **__: Any) -> Type:
@@ -32,7 +32,7 @@ def reduce_by(
     noop_with_empty_axes: bool = False,
 ) -> list[Value]:
     """The reduction named `kind`, with its axes as an operand."""
-    listed = (axes and ints(axes)) or (() if noop_with_empty_axes else None)
+    listed = distinct_axes(x, axes) or (() if noop_with_empty_axes else None)
     return op.emit(kind, [x], {"axes": listed, "keepdims": keepdims})
 
 

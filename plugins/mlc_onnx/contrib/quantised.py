@@ -5,6 +5,7 @@ A quantised operand comes as three inputs: its integers, its scale, and a zero p
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from mlc_ir import Builder, Value
 
 from ..ops.common import as_dtype
+from ..read_as import pop_pads
 from ..table import standard
 from .fused import attend, channels_last_if, embed_layer_norm, plus
 
@@ -35,6 +37,17 @@ def qlinear(
     x, *rest = _real(op, *inputs[: 3 * count])
     y = channels_last_if(op, channels_last, x, lambda x: standard(op, kind, x, *rest, **attrs))
     return _quantised(op, y, inputs[0], *inputs[3 * count :])
+
+
+def qlinear_average_pool(op: Builder, *inputs: Any, channels_last: int = 0, **window: Any) -> Value:
+    """Unlike AveragePool, it counts the overhang of `ceil_mode` wherever it counts pads."""
+    if not (window.get("ceil_mode") and window.get("count_include_pad")):
+        return qlinear("AveragePool", 1, op, *inputs, channels_last=channels_last, **window)
+    del window["count_include_pad"]
+    kernel, window["pads"] = window.pop("kernel_shape"), pop_pads(window)
+    (x,) = _real(op, *inputs[:3])
+    y = channels_last_if(op, channels_last, x, partial(op.sum_pool, kernel=kernel, **window))
+    return _quantised(op, y / math.prod(kernel), inputs[0], *inputs[3:])
 
 
 def qlinear_softmax(op: Builder, *inputs: Any, opset: int, axis: int = -1) -> Value:
@@ -145,7 +158,7 @@ def dynamic_quantize_lstm(
     return op.lstm(x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *others, **attrs)
 
 
-UNARY = "AveragePool GlobalAveragePool LeakyRelu ReduceMean Sigmoid"
+UNARY = "GlobalAveragePool LeakyRelu ReduceMean Sigmoid"
 SPELLINGS: dict[str, Callable[..., Any]] = {
     **{f"QLinear{kind}": partial(qlinear, kind, 1) for kind in UNARY.split()},
     **{f"QLinear{kind}": partial(qlinear, kind, 2) for kind in ("Add", "Mul")},
@@ -155,6 +168,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "QAttention": qattention,
     "QEmbedLayerNormalization": qembed_layer_norm,
     "QGemm": qgemm,
+    "QLinearAveragePool": qlinear_average_pool,
     "QLinearConcat": qlinear_concat,
     "QLinearConv": qlinear_conv,
     "QLinearSoftmax": qlinear_softmax,

@@ -70,10 +70,12 @@ def rotary_embedding_at(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
     is_packed_batching: bool = False,
-    scale: float = 1.0,  # ONNX Runtime ignores it too
+    scale: float = 1.0,
 ) -> Value:
-    """ONNX Runtime's RotaryEmbedding. `positions` may be one number: that of the first step."""
-    refuse(is_packed_batching=is_packed_batching)
+    """ONNX Runtime's RotaryEmbedding. `positions` may be one number: that of the first step.
+
+    As there, `is_packed_batching` and `scale` change nothing.
+    """
     if positions.rank < 2:
         positions = op.reshape(positions, shape=(1, 1)) + op.arange(0, x.shape[-2], 1)
     attrs = {"num_heads": num_heads, "rotary_embedding_dim": rotary_embedding_dim}
@@ -110,7 +112,7 @@ def multi_head_attention(
     score_bias: Value | None = None,
     past_k: Value | None = None,
     past_v: Value | None = None,
-    past_sequence_length: Value | None = None,
+    past_length: Value | None = None,
     cache_indirection: Value | None = None,
     *,
     num_heads: int,
@@ -122,7 +124,9 @@ def multi_head_attention(
 
     The results are the output, all keys, all values, and the scores before the softmax.
     """
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    import ml_dtypes
+
+    refuse(cache_indirection=cache_indirection)
     if v is None:  # packed as [batch, step, head, 3 or 2, size]
         packed = k or q
         shape = (*packed.shape[:2], num_heads * packed.shape[4])
@@ -132,21 +136,25 @@ def multi_head_attention(
         x if x.rank == 4 else _heads(op, _biased(op, x, bias, index * q.shape[2]), num_heads)
         for index, x in enumerate((q, k, v))
     )
-    past = past_k.shape[2] if past_k else 0
-    if past_k:
-        k, v = op.concat(past_k, k, axis=2), op.concat(past_v, v, axis=2)
+    past, presents = past_k.shape[2] if past_k else 0, [k, v]
+    if past_k and past_length:  # the caches are buffers of a fixed length
+        past = past_length.array.item()
+        starts, stop = op.broadcast(op.const(past), shape=q.shape[:1]), past + k.shape[2]
+        presents = [op.tensor_scatter(*pair, starts) for pair in ((past_k, k), (past_v, v))]
+        k, v = (op.slice(x, axis=2, stop=stop) for x in presents)
+    elif past_k:
+        presents = k, v = [op.concat(past_k, k, axis=2), op.concat(past_v, v, axis=2)]
     (batch, _, steps, size), keys = q.shape, k.shape[2]
-    masks = []
+    lowest, mask = float(ml_dtypes.finfo(q.dtype).min), None
     if is_seen := key_mask and _seen_keys(op, key_mask, batch, keys):
-        masks.append(_additive(op, is_seen, mask_filter_value, q.dtype))
+        mask = _additive(op, is_seen, max(mask_filter_value, lowest), q.dtype)
     if unidirectional and steps > 1:
         is_past = op.arange(0, keys, 1) <= along(op, op.arange(past, past + steps, 1), 0, 2)
-        masks.append(_additive(op, is_past, np.finfo(q.dtype).min, q.dtype))
-    masks += [score_bias] if score_bias else []
-    mask = sum(masks[1:], masks[0]) if masks else None
+        mask = op.where(is_past, mask or op.const(0, q.dtype), lowest)
+    mask = mask + score_bias if mask and score_bias else mask or score_bias
     kt, scale = op.transpose(k, perm=(0, 1, 3, 2)), scale or size**-0.5
     y, scores = op.attention(q, kt, v, mask, scale=scale), q @ kt * scale
-    return [_joined(op, y), k, v, scores + mask if mask else scores]
+    return [_joined(op, y), *presents, scores + mask if mask else scores]
 
 
 def _biased(op: Builder, x: Value, bias: Value | None, start: int) -> Value:
@@ -238,6 +246,10 @@ def group_query_attention(
     )
     at = _per_batch(op, starts) + along(op, op.arange(0, steps, 1), 2, 4)
     if do_rotary:
+        if positions and is_prompt:  # only the first counts
+            positions = op.gather(op.reshape(positions, shape=(-1,)), [[0]]) + op.arange(
+                0, steps, 1
+            )
         positions = positions or op.reshape(at, shape=(None, steps))
         turn = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}  # type: ignore[union-attr]
         q, k = (op.rotary_embedding(x, cos, sin, positions, **turn) for x in (q, k))
@@ -247,15 +259,17 @@ def group_query_attention(
         k = op.extend_cache(past_k or op.slice(k, axis=2, stop=0), k, starts, length=length)
         v = op.extend_cache(past_v or op.slice(v, axis=2, stop=0), v, starts, length=length)
 
-    ages = (op.minimum(at, last) if causal else last) - op.arange(0, total, 1)
-    is_seen = ages >= 0
+    columns = op.arange(0, total, 1)
+    is_seen = columns <= (op.minimum(at, last) if causal else last)
     if local_window_size > 0:
-        is_seen = op.logical_and(is_seen, ages < local_window_size)
+        is_seen = op.logical_and(is_seen, columns > at - local_window_size)
     mask = _additive(op, is_seen, -math.inf, q.dtype)
     mask = mask + op.slice(score_bias, axis=3, stop=total) if score_bias else mask
     sinks = sinks or (op.const([0], q.dtype) if smooth_softmax == 1 else None)
     keys, values = (op.slice(x, axis=2, stop=total) for x in (k, v))
     y, *scores = _attend_in_groups(op, q, keys, values, mask, sinks, scale, softcap, qk_output)
+    if local_window_size > 0 and steps > 1:  # padding may lie beyond the window of every key
+        y = op.where(at - last < local_window_size, y, 0)
     return [_joined(op, y), k, v, *scores]
 
 

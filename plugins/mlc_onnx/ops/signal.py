@@ -48,6 +48,11 @@ def dft(
     if inverse and onesided:
         return np.fft.irfft(signal, size, at % x.ndim)[..., None].astype(x.dtype)
     y = (np.fft.ifft if inverse else np.fft.fft)(signal, size, at % x.ndim)
+    if x.shape[-1] == 1 and not inverse:
+        # A negative sum has the phase +pi, but atan2 as PyTorch exports it gives -pi for an exact
+        # zero, which distorts vocoders. Runtimes escape by rounding; this is far less than that.
+        sums = np.moveaxis(y, at % x.ndim, 0)[:1]
+        sums.imag = np.where(sums.real < 0, sums.real * -(2.0**-60), sums.imag)
     y = np.take(y, np.arange(y.shape[at % x.ndim] // 2 + 1), at % x.ndim) if onesided else y
     return np.stack([y.real, y.imag], -1).astype(x.dtype)
 
