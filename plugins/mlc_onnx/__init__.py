@@ -10,6 +10,10 @@ from typing import Any
 import mlc
 from mlc_ir import Op, ops_in
 
+from .session import InferenceSession
+
+__all__ = ["InferenceSession"]
+
 OP_MODULES = "attention blocks calls elementwise layers random sequences signal vision"
 # A ModelProto starts with field 1, its IR version. Then comes a text field, the graph, an opset
 # or the model's version. A SavedModel starts alike, but its first text is a message.

@@ -26,15 +26,15 @@ DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "precision"}
 def read_model(source: Path | onnx.ModelProto, context: Context) -> Graph:
     path = source if isinstance(source, Path) else None
     try:
-        model = _parse(source) if isinstance(source, Path) else source
+        model = parse(source.read_bytes()) if isinstance(source, Path) else source
         return _read(model, TensorReader(path, context.files), context.ops)
     except FAULTS as error:
         raise MlcError(f"{path or 'the model'}: {error}") from error
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def parse(data: bytes) -> onnx.ModelProto:
     try:
-        return onnx.load_model_from_string(path.read_bytes())
+        return onnx.load_model_from_string(data)
     except DecodeError:
         raise MlcError("this ONNX file is truncated or damaged; fetch it again") from None
 
@@ -74,7 +74,22 @@ def _read(model: onnx.ModelProto, tensors: TensorReader, ops: Mapping[str, Op]) 
     graph.set_outputs({info.name: scope.find(info.name) for info in model.graph.output})
     outputs = {info.name: scope.declared_type(info.name).shape for info in model.graph.output}
     graph.attrs["onnx"] = {"opsets": dict(scope.opsets), "shapes": outputs}
+    if about := _about(model):
+        graph.attrs["onnx"]["about"] = about
     return graph
+
+
+def _about(model: onnx.ModelProto) -> dict[str, Any]:
+    """The model's metadata, in which programs keep such things as an alphabet."""
+    about = {
+        "graph_description": str(model.graph.doc_string),
+        "description": str(model.doc_string),
+        "producer_name": str(model.producer_name),
+        "domain": str(model.domain),
+        "version": model.model_version,
+        "custom_metadata_map": {str(item.key): str(item.value) for item in model.metadata_props},
+    }
+    return {key: value for key, value in about.items() if value}
 
 
 def _type_of(info: onnx.ValueInfoProto) -> Type:

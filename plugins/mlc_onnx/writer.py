@@ -34,6 +34,7 @@ def write_model(graph: Graph, path: Path) -> None:
         if info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape"):
             shape = source.get("shapes", {}).get(info.name)
             info.type.CopyFrom(write_type(Type(graph.outputs[info.name].type.dtype, shape)))
+    helper.set_model_props(model, source.get("about", {}).get("custom_metadata_map", {}))
     # A write that fails must not cost the old file, which may be the source.
     with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
         if sum(array.nbytes for array in writer.weights.values()) > MAX_INLINE_BYTES:

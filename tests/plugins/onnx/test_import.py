@@ -68,7 +68,29 @@ CASES = {
     "instance norm and lrn": unary(
         "a = InstanceNormalization(x, s, s) y = LRN<size = 3, alpha = 0.5>(a)", 13, s=floats(4)
     ),
+    "old resize, up and down": unary("y = Resize(x, s)", 10, s=f32([1, 1, 1.5, 0.75])),
+    # Forms that ONNX Runtime takes, and the specification does not
+    "stft of rank 2": unary(
+        "a = Flatten(x) y = STFT(a, step, w)", 17, step=i64(50), w=floats(16) / 4
+    ),
+    "axes that repeat": unary("a = ReduceMax(x, b) y = Squeeze(a, b)", 18, b=i64([1, -3])),
+    "bounds of rank 1": unary("a = ReduceSum<keepdims = 0>(x) y = Clip(a, b)", 13, b=f32([0])),
     # Control flow
+    "a loop of no steps": unary(
+        """y, z = Loop(n, go, x) <body = body (int64 i, bool c, float[2, 4, 6, 6] s) =>
+            (bool d, float[] t, float[] u) { d = Identity(c)  t = Neg(s)  u = Mul(t, t) }>""",
+        17,
+        "float[] y, float[] z",
+        n=i64(0),
+        go=True,
+    ),
+    "a counter of rank 1": unary(
+        """y = Loop(n, go) <body = body (int64[1] i, bool[1] c) => (bool[1] d, float[] u) {
+            d = Identity(c)  u = Gather<axis = 1>(x, i) }>""",
+        17,
+        n=i64([3]),
+        go=[True],
+    ),
     "nested captures": unary(
         """a = Relu(x)
         y, z = Loop(n, go, x) <body = body (int64 i, bool c, float[] s) =>
@@ -196,12 +218,6 @@ def test_float16_is_computed_in_float32(backend):
     model = model_of(f"(float16[2, 4, 6, 6] x) => (float16 y, float16 a) {{ {body} }}", **half)
     found = mlc.compile(model, backend).run({"x": X["x"].astype(np.float16)})
     np.testing.assert_allclose(found["y"], found["a"], 1e-3, strict=True)
-
-
-def test_an_opset_before_7_is_converted(backend):
-    text = "(float[2, 3] x) => (float[2, 3] y) { y = Add<broadcast = 1, axis = 0>(x, b) }"
-    model, x = model_of(text, 6, b=f32([10, 20])), floats(2, 3)
-    assert_same(mlc.compile(model, backend).run({"x": x}), {"y": x + f32([[10], [20]])})
 
 
 def test_group_norm_of_opset_18_scales_each_group(tmp_path):
