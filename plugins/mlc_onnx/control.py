@@ -25,7 +25,8 @@ def read_loop(scope: Scope, node: Source) -> list[Value]:
     states = node.inputs[2:]
     types = [Type(np.int64, ()), Type(bool, ()), *[shapeless(value.type) for value in states]]
     body = scope.subgraph(node.attrs["body"], types, counters=2)
-    inputs = [node.input(0), node.input(1), *states, *body.captures]
+    limits = [v and (scope.op.reshape(v, shape=()) if v.type.shape else v) for v in node.inputs[:2]]
+    inputs = [*limits, *states, *body.captures]
     return scope.op.emit("loop", inputs, {"body": body.graph, "states": len(states)})
 
 

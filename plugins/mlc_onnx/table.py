@@ -134,7 +134,8 @@ FORMS = [
     *_forms("Resize Upsample=resize", read_as.resize, write_as.resize),
     Form("GridSample", "grid_sample", read_as.grid_sample),
     Form("RoiAlign", "roi_align", read_as.roi_align),
-    *_forms("NonMaxSuppression DFT=dft STFT=stft MelWeightMatrix"),
+    *_forms("NonMaxSuppression DFT=dft MelWeightMatrix"),
+    Form("STFT", "stft", write=write_as.stft),
     # Quantisation
     *_forms("QuantizeLinear DequantizeLinear DynamicQuantizeLinear"),
     *_forms("MatMulInteger=matmul_integer QLinearMatMul=qlinear_matmul"),

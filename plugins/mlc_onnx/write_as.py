@@ -196,6 +196,11 @@ def resize(op: Builder, node: Source) -> Any:
     return NotImplemented if is_retired else None
 
 
+def stft(op: Builder, node: Source) -> None:
+    if len(node.inputs[0].type.shape or ()) == 2:
+        node.inputs[0] = op.unsqueeze(node.inputs[0], axes=(2,))
+
+
 def optional(op: Builder, node: Source) -> None:
     type = Type(node.attrs["dtype"], None, "sequence" if node.attrs["sequence"] else "")
     node.attrs = {} if node.input(0) else {"type": write_type(type)}

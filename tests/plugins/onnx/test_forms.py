@@ -44,6 +44,17 @@ def test_what_the_float16_converter_writes(backend):
     check(model, {"x": floats(2, 4)}, backend, of_largest=2e-3)
 
 
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_loop_of_no_steps_keeps_the_sizes_of_a_step(rows, backend):
+    text = """(int64 n, float[rows, 3] x) => (float[] y, float[] z, float[] w) {
+        y, z = Loop(n, go, x) <body = body (int64 i, bool c, float[] s) =>
+            (bool d, float[] t, float[] u) { d = Identity(c)  t = Neg(s)  u = Mul(t, t) }>
+        w = Scan(x) <num_scan_inputs = 1, body = body (float[] r) => (float[] e) { e = Neg(r) }> }"""
+    x = floats(rows, 3)
+    found = mlc.compile(model_of(text, go=True), backend).run({"n": np.int64(0), "x": x})
+    assert_same(found, {"y": x, "z": np.zeros((0, rows, 3), np.float32), "w": -x})
+
+
 X, C = floats(2, 3, 4, 3), np.float32([0.1, 0.5, 2])
 COLUMN = C[:, None, None]
 # ONNX Runtime has no kernels for these opsets, so the values follow their specification.

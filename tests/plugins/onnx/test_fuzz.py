@@ -14,6 +14,8 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import mlc
+from support.contrib_cases import CASES
+from support.onnx_nodes import node_model
 from support.random_graphs import make
 
 INTEGERS = [0, 1, -1, 2, 3, -2, 5, 7, 64, 1000, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63)]
@@ -66,6 +68,9 @@ def original(random, cases):
     """A model and its feed. Some inputs become constants, so that they are mutated too."""
     if random.random() < 0.3:
         return make(random)
+    if random.random() < 0.3:
+        arguments, settings = random.choice(list(CASES.values()))
+        return node_model(*arguments, free=random.random() < 0.3, **settings)
     case, model, feed = random.choice(cases), onnx.ModelProto(), {}
     model.CopyFrom(case.model)
     for info, data in zip(list(model.graph.input), case.data_sets[0][0], strict=True):

@@ -76,14 +76,6 @@ CASES = {
     "axes that repeat": unary("a = ReduceMax(x, b) y = Squeeze(a, b)", 18, b=i64([1, -3])),
     "bounds of rank 1": unary("a = ReduceSum<keepdims = 0>(x) y = Clip(a, b)", 13, b=f32([0])),
     # Control flow
-    "a loop of no steps": unary(
-        """y, z = Loop(n, go, x) <body = body (int64 i, bool c, float[2, 4, 6, 6] s) =>
-            (bool d, float[] t, float[] u) { d = Identity(c)  t = Neg(s)  u = Mul(t, t) }>""",
-        17,
-        "float[] y, float[] z",
-        n=i64(0),
-        go=True,
-    ),
     "a counter of rank 1": unary(
         """y = Loop(n, go) <body = body (int64[1] i, bool[1] c) => (bool[1] d, float[] u) {
             d = Identity(c)  u = Gather<axis = 1>(x, i) }>""",

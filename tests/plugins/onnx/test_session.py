@@ -14,8 +14,8 @@ from support.onnx_kit import exported, floats, model_of
 
 TEXT = """(float[batch, 3] x, int64[?] ids, float[3] b, seq(double[]) parts) =>
     (float[rows, 3] y, bool[] odd, seq(double[]) same) {
-    a = Add(x, b)  y = Gather(a, ids)  odd = IsNaN(b)  same = Identity(parts) }"""
-FEED = {"x": floats(4, 3), "ids": np.int64([3, 0]), "parts": [np.ones(2)]}
+    a = Add(x, b)  y = Gather(a, ids)  odd = IsNaN(b)  same = SequenceErase(parts) }"""
+FEED = {"x": floats(4, 3), "ids": np.int64([3, 0]), "parts": [np.array(1.0), np.array(2.0)]}
 ALPHABET = {"character": 'a\n"\n字'}
 
 
