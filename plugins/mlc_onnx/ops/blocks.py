@@ -10,13 +10,14 @@ from mlc_ir import Array, Builder, MlcError, Type, Value, composite, normal_axis
 
 from .common import along, as_dtype, refuse, require
 
-FP4 = np.float32([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4])
+FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4], np.float32)
 # Quantiles of the normal distribution, from the QLoRA paper.
-NF4 = np.float32(
+NF4 = np.array(
     [
         *(-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0),
         *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
-    ]
+    ],
+    np.float32,
 )
 CODEBOOKS = (np.concatenate([FP4, -FP4]), NF4)
 

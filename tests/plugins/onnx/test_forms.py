@@ -49,7 +49,7 @@ def test_a_loop_of_no_steps_keeps_the_sizes_of_a_step(rows, backend):
     text = """(int64 n, float[rows, 3] x) => (float[] y, float[] z, float[] w) {
         y, z = Loop(n, go, x) <body = body (int64 i, bool c, float[] s) =>
             (bool d, float[] t, float[] u) { d = Identity(c)  t = Neg(s)  u = Mul(t, t) }>
-        w = Scan(x) <num_scan_inputs = 1, body = body (float[] r) => (float[] e) { e = Neg(r) }> }"""
+        w = Scan(x) <num_scan_inputs = 1, body = row (float[] r) => (float[] e) { e = Neg(r) }> }"""
     x = floats(rows, 3)
     found = mlc.compile(model_of(text, go=True), backend).run({"n": np.int64(0), "x": x})
     assert_same(found, {"y": x, "z": np.zeros((0, rows, 3), np.float32), "w": -x})
