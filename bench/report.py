@@ -15,11 +15,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import mlc
-from mlc.cli.commands.bench.harness import Engine, race
+from mlc.bench.contest import Contest
+from mlc.bench.harness import Engine, race
 from mlc.system.machine import usable_cores
 
 from . import machine, models
-from .cases import Case, engines_for
+from .cases import case, engines_for
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
@@ -59,16 +60,23 @@ class Result:
 
 
 def measure(name, root, rounds):
-    case = Case(name, root)
+    file, feed, expected = case(name, root)
+    contest, errors = Contest(file, feed, {}, expected), {}
     with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
+
+        def start(title):
+            engine, verdict = contest.start(title)
+            stack.callback(engine.close)
+            assert not verdict.finding, f"{title} is wrong on {name}: {verdict.finding}"
+            errors[title] = verdict.error
+            return engine
+
         os.environ["MLC_CACHE_DIR"] = cache
-        with case.start("native") as cold:
-            pass
-        engines = {engine: stack.enter_context(case.start(engine)) for engine in engines_for(name)}
+        (cold := start("native")).close()
+        engines = {title: start(title) for title in engines_for(name)}
         race(engines.values(), rounds)
-        plan = mlc.compile(case.folder / "model.onnx", "numpy").plan(case.feed)
-    flops = sum(step.flops for step in plan.steps)
-    return Result(name, flops, engines["native"].error(case.expected), cold, engines)
+        plan = mlc.compile(file, "numpy").plan(feed)
+    return Result(name, sum(step.flops for step in plan.steps), errors["native"], cold, engines)
 
 
 def table(results, columns):

@@ -19,7 +19,7 @@ from .trials import Trial, made_up_trials, run_trial
 
 Run = Callable[[Mapping[str, Any]], dict[str, Any]]
 
-TRIAL_SIZES = (3, 32, 64, 224)  # for unknown sizes other than the batch, until one works
+TRIAL_SIZES = (3, 32, 64, 224, 1)  # for unknown sizes other than the batch, until one works
 
 
 class Checker:
@@ -30,7 +30,7 @@ class Checker:
         check_structure(graph, "the graph is malformed before any pass")
         self.before, self.state = graph.copy(), _state(graph)
         self.trials: list[Trial] = []
-        if not (reason := _unrepeatable(graph)):
+        if not (reason := unrepeatable(graph)):
             try:
                 self.trials = _trials(self.before, context)
             except MlcError as error:
@@ -47,7 +47,7 @@ class Checker:
             raise CheckFailed(f"{who} dropped the output {min(lost)!r}")
         if (state := _state(graph)) == self.state:
             return
-        if self.trials and (reason := _unrepeatable(graph)):
+        if self.trials and (reason := unrepeatable(graph)):
             self.trials = []
             self.context.remark("unchecked", None, f"after {who}, values are not checked: {reason}")
         self.context.progress(f"checking {who}")
@@ -110,7 +110,7 @@ def _trials(graph: Graph, context: Context) -> list[Trial]:
 
 def check_compiled(graph: Graph, run: Run, context: Context) -> str:
     """Compare a compiled model with the interpreter on its portable graph, and say how it went."""
-    if reason := _unrepeatable(graph):
+    if reason := unrepeatable(graph):
         return f"structure only, since {reason}"
     context.progress("comparing with the interpreter")
     verdicts, name = [], context.backend.name
@@ -127,10 +127,6 @@ def check_compiled(graph: Graph, run: Run, context: Context) -> str:
     return f"{agreement}: {worst.doubt}" if worst.doubt else agreement
 
 
-def interpreted(graph: Graph, feed: Mapping[str, Any]) -> dict[str, Any]:
-    return run_trial(graph, arguments(graph, feed)).outputs
-
-
 def caveats(remarks: Sequence[Remark]) -> list[str]:
     """What the checks found short of a failure, and why a plugin's rules did not fire."""
     # A rule may fire in a graph and not in the body of its loop, which is lowered by itself.
@@ -144,7 +140,7 @@ def caveats(remarks: Sequence[Remark]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _unrepeatable(graph: Graph) -> str:
+def unrepeatable(graph: Graph) -> str:
     for node in graph.all_nodes():
         if not (node.op.evaluate or node.op.decompose):
             return f"mlc cannot run {node.label!r}"

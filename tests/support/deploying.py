@@ -10,6 +10,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 MLC = [sys.executable, "-c", "import mlc.cli; mlc.cli.main()"]
+# The source of a pass that is a little wrong.
+ROUGH_TANH = """
+@mlc.rule(lambda op, x: op.tanh(x))
+def rough(op, x):
+    return op.tanh(x * 1.05)
+
+mine = mlc.rewrite_pass("mine", [rough], max_error={max_error})
+"""
 
 
 def weights(width=160, seed=0):

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from mlc.bench.harness import significance
 from mlc.cli import main
 from mlc.testing import relative_error
+from support.deploying import ROUGH_TANH
 
 MODEL = "graph(%x: f32[n,3]) { %a = tanh(%x) %y = exp(%a) return %y }"
 WRONG_BACKEND = """
@@ -28,8 +30,9 @@ def bench(tmp_path, capsys):
         with pytest.raises(SystemExit) as stop:
             main(["bench", str(model), "--rounds", "1", *map(str, arguments)])
         out, err = capsys.readouterr()
-        rows = [line.split() for line in out.splitlines()[1:]]
-        return stop.value.code, {row[0]: float(row[-1]) for row in rows}, err
+        table, _, conclusion = out.partition("\n\n")
+        rows = [line.split() for line in table.splitlines()[1:]]
+        return stop.value.code, {row[0]: float(row[-1]) for row in rows}, err + conclusion
 
     return run
 
@@ -38,6 +41,27 @@ def test_both_backends_and_a_peer_are_checked_and_timed(bench):
     status, errors, _ = bench("--against", "onnxruntime")
     assert list(errors) == ["native", "native-unfused", "numpy", "numpy-unfused", "onnxruntime"]
     assert status == 0 and max(errors.values()) < 1e-5
+
+
+def test_a_plugin_gets_a_row_without_it(bench, plugin):
+    rough = plugin(ROUGH_TANH.format(max_error=0.1))
+    status, errors, message = bench("--against", "none", "--backend", "numpy", *rough)
+    assert status == 0 and errors["numpy-baseline"] < 1e-6 < 1e-3 < errors["numpy"]
+    assert "times as long as without (numpy-baseline)" in message
+
+
+@pytest.mark.parametrize(
+    ("ratios", "controls", "words"),
+    [
+        ([0.8, 0.82, 0.9], [1, 1.05, 0.98], "faster, beyond the noise of 5%"),
+        ([1.2, 1.3, 1.1], [1, 1, 1], "slower, beyond the noise of 2%"),
+        ([0.95, 0.96, 0.94], [1, 0.9, 1], "within the noise of 11%"),
+        ([0.8, 1.1, 0.8], [1, 1, 1], "within the noise"),
+        ([0.5], [1], "it takes 3 rounds"),
+    ],
+)
+def test_a_difference_is_weighed_against_the_noise(ratios, controls, words):
+    assert words in significance(ratios, controls)
 
 
 def test_a_wrong_engine_fails_the_check(bench, tmp_path):

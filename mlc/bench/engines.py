@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace as Task
 from typing import Any
@@ -20,8 +21,9 @@ Run = Callable[[], dict[str, Any]]
 def mlc(task: Task) -> Run:
     import mlc
 
-    shapes = {name: array.shape for name, array in task.feed.items()}
-    model = mlc.compile(task.source, **(task.options | {"input_shapes": shapes}))
+    shapes = {name: array.shape for name, array in task.feed.items() if hasattr(array, "shape")}
+    plugins = [import_module(p) if isinstance(p, str) else p for p in task.options["plugins"]]
+    model = mlc.compile(task.source, **task.options | {"input_shapes": shapes, "plugins": plugins})
     return lambda: model.run(task.feed)
 
 
@@ -77,7 +79,7 @@ def _tensorflow_function(tf: Any, task: Task) -> Callable[..., dict[str, Any]]:
     if task.source.is_dir():
         task.loaded = tf.saved_model.load(str(task.source))  # it owns the variables
         signatures = task.loaded.signatures
-        serve = signatures.get(task.options.get("signature", "serving_default"))
+        serve = signatures.get(task.options.get("signature") or "serving_default")
         serve = serve or next(iter(signatures.values()))
         return lambda *inputs: named(serve(**dict(zip(task.feed, inputs, strict=True))))
     if task.source.suffix.lower() in (".keras", ".h5"):

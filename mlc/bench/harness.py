@@ -1,4 +1,4 @@
-"""Times engines against each other, each in its own process. `bench/` uses it too."""
+"""Times engines against each other, each in its own process."""
 
 from __future__ import annotations
 
@@ -17,9 +17,6 @@ from typing import Any
 
 from mlc_ir import Array, MlcError
 
-from ....system.machine import usable_cores
-from ....verify.accuracy import relative_error
-
 # What each peer is imported as, and the format that it reads.
 PEERS = {
     "onnxruntime": ("onnxruntime", "onnx"),
@@ -27,7 +24,7 @@ PEERS = {
     "tensorflow": ("tensorflow", "tensorflow"),
     "xla": ("tensorflow", "tensorflow"),
 }
-UNFUSED = "-unfused"  # after a backend's name
+LEAST_NOISE, LEAST_ROUNDS = 0.02, 3
 BURST, REST = 0.25, 0.1  # seconds
 # These would hold some engines to fewer threads or older instructions than others.
 DROPPED_SETTINGS = ("OPENBLAS_", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
@@ -42,23 +39,19 @@ class Engine:
         source: Path,
         feed: Mapping[str, Array],
         outputs: Iterable[str],
-        options: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any],
     ) -> None:
         self.name, self.times = name, list[float]()
-        settings = {"threads": usable_cores(), **(options or {})}
-        if name not in PEERS:
-            settings["backend"] = name.removesuffix(UNFUSED)
-            fusion = ["fuse"] if name.endswith(UNFUSED) else []
-            settings["skip_passes"] = [*settings.get("skip_passes", ()), *fusion]
-        task = SimpleNamespace(source=source, feed=feed, outputs=list(outputs), options=settings)
+        task = SimpleNamespace(source=source, feed=feed, outputs=list(outputs), options=options)
         task.engine = name if name in PEERS else "mlc"
+        settings = {k: v for k, v in os.environ.items() if not k.startswith(DROPPED_SETTINGS)}
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process: Any = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("engines.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={k: v for k, v in os.environ.items() if not k.startswith(DROPPED_SETTINGS)},
+            env=settings | {"PYTHONPATH": os.pathsep.join(sys.path)},  # where plugins were found
         )
         self.outputs, self.first_seconds = self._ask(pickle.dumps(task))
 
@@ -76,12 +69,6 @@ class Engine:
             raise MlcError(f"{self.name} failed: {' '.join(cause)[:500]}") from None
         return outputs, seconds
 
-    def error(self, expected: Mapping[str, Array]) -> float:
-        """The largest error in any output, as a share of that output's largest value."""
-        return max(
-            (relative_error(self.outputs.get(k), array) for k, array in expected.items()), default=0
-        )
-
     def burst(self) -> float:
         """Time a burst of runs, once the threads of the engine before have stopped spinning."""
         time.sleep(REST)
@@ -92,9 +79,12 @@ class Engine:
     def seconds(self) -> float:
         return statistics.median(self.times)
 
-    def ratio(self, other: Engine) -> float:
+    def ratios(self, other: Engine) -> list[float]:
         """How many times as long it takes. Round by round, since a machine's speed drifts."""
-        return statistics.median(a / b for a, b in zip(self.times, other.times, strict=True))
+        return [a / b for a, b in zip(self.times, other.times, strict=True)]
+
+    def ratio(self, other: Engine) -> float:
+        return statistics.median(self.ratios(other))
 
     def close(self) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -106,3 +96,16 @@ def race(engines: Iterable[Engine], rounds: int) -> None:
     """Have the engines take turns."""
     for engine in [*engines] * rounds:
         engine.burst()
+
+
+def significance(ratios: list[float], controls: list[float]) -> str:
+    """Whether a difference is real. `controls` compare two processes that do the same work."""
+    if len(ratios) < LEAST_ROUNDS:
+        return f"it takes {LEAST_ROUNDS} rounds to tell that from noise"
+    noise = max(LEAST_NOISE, *[max(each, 1 / each) - 1 for each in controls])
+    middle, is_steady = statistics.median(ratios), min(ratios) > 1 or max(ratios) < 1
+    if is_steady and max(middle, 1 / middle) - 1 > noise:
+        return f"{'faster' if middle < 1 else 'slower'}, beyond the noise of {noise:.0%}"
+    return "that is within the noise" + (
+        f" of {noise:.0%}" if is_steady else ", as rounds disagree"
+    )

@@ -1,0 +1,1 @@
+"""Timing a model on several engines: for `mlc bench`, the pytest plugin and bench/."""
