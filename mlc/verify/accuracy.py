@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Graph
+from mlc_ir import Array, Graph
 
 # As shares of a tensor's largest element.
 TOLERANCE, NARROW_TOLERANCE = 1e-4, 2e-2
+OUTLIER = 1e3  # times the next smaller element, and times 1: a mask or a no-data value
 
 
 def rounding_tolerance(graph: Graph) -> float:
@@ -26,6 +27,24 @@ def relative_error(found: Any, expected: Any) -> float:
     It is infinite if they differ in shape, or in where they are NaN or infinite.
     """
     return errors(found, expected)[1]
+
+
+def errors_without_outliers(found: Array, expected: Array) -> tuple[float, float]:
+    """Like `errors`, or those of the ordinary elements alone if they are worse.
+
+    Beside one element of 1e30, any mistake in the others would pass for rounding.
+    """
+    overall = errors(found, expected)
+    if not 0 < overall[1] < math.inf or expected.dtype.kind != "f":
+        return overall
+    sizes = np.abs(expected.astype(float))
+    steps = np.sort(np.append(sizes[(sizes > 1) & (sizes < math.inf)], 1))
+    below_gaps = steps[:-1][steps[1:] > OUTLIER * steps[:-1]]
+    if not below_gaps.size:
+        return overall
+    ordinary = sizes <= below_gaps[0]
+    gap = errors(found[ordinary], expected[ordinary])[0]
+    return max(overall, (gap, gap / below_gaps[0]), key=lambda pair: pair[1])
 
 
 def errors(found: Any, expected: Any) -> tuple[float, float]:
