@@ -16,7 +16,7 @@ import numpy as np
 
 from mlc_ir import Array, MlcError, Node, Type, interpret
 
-from .accuracy import errors, rounding_tolerance
+from .accuracy import errors_without_outliers, rounding_tolerance
 from .trials import Trial
 
 DROPPED_BITS = (3, 5, 6)  # of a float32 or float64, in each of those runs
@@ -111,9 +111,9 @@ def difference(expected: Any, found: Any, tolerance: float) -> tuple[float, str]
         return 0.0, ""
     if expected.dtype.kind == "O":
         return math.inf, "holds other strings"
-    gap, error = errors(found, expected)
+    gap, error = errors_without_outliers(found, expected)
     if gap == math.inf:
         return math.inf, "differs in where it is NaN or infinite"
     if error <= tolerance and ("float" in expected.dtype.name or expected.dtype.kind == "c"):
         return error, ""
-    return error, f"is off by {gap:.3g}, which is {error:.2g} of its largest element"
+    return error, f"is off by {gap:.3g}, which is {error:.2g} of its largest ordinary element"

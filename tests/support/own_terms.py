@@ -7,6 +7,7 @@ from mlc_ir import VIEW, interpret
 
 TOLERANCE = 1e-4
 HUGE = 1e37  # whether terms of this size overflow depends on the order of their sum
+OVERFLOWN, FAINT = 1e200, 1e-120  # what may be infinite stays unknown, even times zero
 MOVES = {"concat", "pad", "gather"}
 LINEAR = {"reduce_sum", "reduce_max", "pool", "add", "maximum", "minimum"}
 
@@ -25,8 +26,12 @@ def _squared_terms(node, values, terms, result):
         return _apply(node, terms, "maximum" if name == "minimum" else None)
     if name in ("convolve", "matmul", "mul"):
         (a, b), (own_a, own_b) = values, terms
-        found = _apply(node, [own_a, b * b])
-        return found if node.operands[1].const is not None else found + _apply(node, [a * a, own_b])
+        found = _apply(node, [own_a, b * b + FAINT])
+        return (
+            found
+            if node.operands[1].const is not None
+            else found + _apply(node, [a * a + FAINT, own_b])
+        )
     slopes = {
         "neg": lambda x: [1],
         "sub": lambda a, b: [1, 1],
@@ -34,7 +39,9 @@ def _squared_terms(node, values, terms, result):
         "exp": lambda x: [result],
         "sigmoid": lambda x: [result * (1 - result)],
     }[name](*values)
-    found = result**2 + sum(slope**2 * own for slope, own in zip(slopes, terms, strict=True))
+    found = result**2 + sum(
+        (slope**2 + FAINT) * own for slope, own in zip(slopes, terms, strict=True)
+    )
     # A slope says nothing about an argument that is uncertain by more than 1.
     return np.where(terms[0] * TOLERANCE**2 > 1, np.inf, found) if len(values) == 1 else found
 
@@ -67,7 +74,7 @@ def assert_within_own_terms(found, graph, inputs):
         own = [terms[v] for v in node.operands]
         own = _squared_terms(node, [*map(finite, operands)], own, finite(result))
         own = np.nan_to_num(own, nan=0 if node.op.name == "div" else np.inf, neginf=0)
-        terms[node.output] = np.where(own < HUGE**2, own, 1e200)
+        terms[node.output] = np.where(own < HUGE**2, own, OVERFLOWN)
     judged = []
     for got, value in zip(found, graph.outputs.values(), strict=True):
         expected, size = values[value], np.sqrt(terms[value])

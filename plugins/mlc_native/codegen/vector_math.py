@@ -72,9 +72,9 @@ def exp(x: Val) -> Val:
     return result * k.select(tiny, k.const(2.0**-32, F32, x.lanes), 1)
 
 
-def quick_exp(x: Val, high: float | None = 89.0) -> Val:
-    """Zero below -87, for activations. `high=None` is for an `x` that is known not to be large."""
-    return _expanded(*_reduced(x.code.max(x, -87.5) if high is None else _clamp(x, -87.5, high)))
+def quick_exp(x: Val, high: float = 89.0) -> Val:
+    """Zero below -87, which is enough for a term that is added to 1."""
+    return _expanded(*_reduced(_clamp(x, -87.5, high)))
 
 
 def _half_expm1(x: Val) -> Val:

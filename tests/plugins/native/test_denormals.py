@@ -21,6 +21,9 @@ CASES = {
     "a pool": lambda op, x: op.pool(x * 1e-39, kind="sum", kernel=(3, 3), **window()),
     "an exponential": lambda op, x: op.log(op.exp(-x - 87)),
     "a softmax": lambda op, x: op.log(op.softmax(op.minimum(x * 1000, 90))),
+    "attention": lambda op, x: op.attention(
+        x * 0, X.swapaxes(2, 3), F32([0] + [3e38] * 11)[:, None] + 0 * X, F32([0] + [-90] * 11)
+    ),
     "a normalisation": lambda op, x: op.layer_norm(x * 0, epsilon=1e-40),
     "a product's weights": lambda op, x: (x * 1e36) @ TINY[0, 0],
     "a narrow product's weights": lambda op, x: (x * 1e36) @ TINY[0, 0, :, :3],

@@ -56,7 +56,7 @@ def attend(tile: Tile, mask_step: int | None) -> Kernel:
             peaks.value = k.max(peaks.value, scores)  # a NaN gets through by way of its own exp
         peak, totals = k.across(peaks.value, k.max), Var(bundle([k.const(0, F32, lanes)] * height))
         with k.range(0, keys, lanes, empty=False) as i:
-            powers = vector_math.quick_exp((lines + i).load(lanes) - peak, high=None)
+            powers = vector_math.exp((lines + i).load(lanes) - peak)
             (lines + i).store(powers)
             totals.value += powers
         scales = 1 / k.across(totals.value, operator.add)

@@ -22,7 +22,7 @@ from .toom_cook import Scheme
 
 # The most that a patch may be larger than a window in it, and than one of its rows or columns.
 # Sizes are roots of sums of squares.
-MAX_RATIO, MAX_LINE_RATIO = 32, 128
+MAX_RATIO, MAX_LINE_RATIO = 16, 128
 RANGE = 2.0**20  # gains, and the weights' overall size, lie within this factor of 1
 GAP = F32.type(-0.0)  # the weight of an input that an output does not read
 
