@@ -113,6 +113,7 @@ FLOAT32_ONLY: dict[str, Callable[..., Val]] = {
     name: getattr(vector_math, name)
     for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "mish")
 } | {"quick_exp": vector_math.quick_exp}
+SMOOTH = ("exp", "quick_exp", "sigmoid", "mish")
 CODE = ANY_DTYPE | INTEGER_ONLY | FLOAT32_ONLY
 
 
@@ -165,12 +166,24 @@ class Formula:
         """Roughly, in vector instructions."""
         return sum(16 if op in FLOAT32_ONLY else 1 for op, _, _ in self.steps)
 
+    def _rounded(self, first: int) -> set[int]:
+        """The values that may be no FMA, with which a * a - a * a can be negative.
+
+        That is all but the arithmetic in the argument of a smooth activation.
+        """
+        rounded = set(self.results)
+        for number, (op, operands, _) in reversed(list(enumerate(self.steps, first))):
+            is_argument = op in ("add", "sub", "mul", "neg") and number not in rounded
+            if not is_argument and op not in SMOOTH:
+                rounded.update(operands)
+        return rounded
+
     def write(self, k: Code, inputs: Sequence[Val], lanes: int) -> list[Val]:
         literals = [k.const(np.frombuffer(data, d)[0], d, lanes) for d, data in self.literals]
         values = [*inputs, *literals]
+        rounded = self._rounded(len(values))
         for op, operands, attrs in self.steps:
-            # The model's own products are rounded: as an FMA, a * a - a * a may be negative.
-            k.contract = op not in ANY_DTYPE
+            k.contract = op not in ANY_DTYPE or len(values) not in rounded
             values.append(CODE[op](*[values[i] for i in operands], *map(np.dtype, attrs)))
         k.contract = True
         return [values[i] for i in self.results]

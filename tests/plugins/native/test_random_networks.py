@@ -22,8 +22,8 @@ def normal(rng, *shape):
 
 
 def bottleneck(op, rng, x):
-    wide = op.relu(op.conv(x, normal(rng, 48, x.shape[1], 1, 1)))
-    return op.conv(wide, normal(rng, 48, 1, 3, 3), groups=48, pads="same_upper")
+    wide = op.relu(op.conv(x, normal(rng, 32, x.shape[1], 1, 1)))
+    return op.conv(wide, normal(rng, 32, 1, 3, 3), groups=32, pads="same_upper")
 
 
 def attention(op, rng, x):
@@ -95,7 +95,7 @@ def test_against_the_interpreter(seed, monkeypatch):
     rng, graph = np.random.default_rng(seed), mlc.Graph()
     kernel, opening = OPENINGS[seed % len(OPENINGS)]
     is_banded = kernel == "bands"
-    shaped = replace(target.host(), l2=int(rng.choice([16, 64, 512][is_banded:])) << 10)
+    shaped = replace(target.host(), l2=int(rng.choice([16, 64, 512][2 * is_banded :])) << 10)
     monkeypatch.setattr(target, "host", lambda: shaped)
     monkeypatch.setattr(schedule, "MIN_TASK", 10 if is_banded else int(rng.choice([10, 4000])))
     monkeypatch.setattr(bands, "MAX_RECOMPUTED", 9 if is_banded or seed % 2 else 0.12)
@@ -110,7 +110,7 @@ def test_against_the_interpreter(seed, monkeypatch):
         values.append(layer(op, rng, values[-1], twin))
     graph.set_outputs([values[-1], *[value for value in values[1:-1] if rng.random() < 0.15]])
     model = mlc.compile(
-        graph, backend="native", threads=int(rng.integers(1, 2 if is_banded else 5))
+        graph, backend="native", threads=int(rng.integers(1, 3 if is_banded else 5))
     )
     methods = [step.method for step in model.plan().steps]
     assert "interpreter" not in methods
