@@ -17,6 +17,7 @@ from mlc_ir import Array
 from . import dumps, summaries
 from .expressions import Expression
 from .names import IDENTITY, NAN_COUNT, SUMMARY, BadName, check_op, nearest, resolve, split_op
+from .reals import add_reals
 from .recording import Recording
 from .taps import Tap, run_tapped, scopes, source_nodes
 
@@ -90,6 +91,7 @@ class Tensors:
         slots: dict[str, str] = {}
         for name, value in graph.outputs.items():
             value.name = value.name or name
+        self._weights = add_reals(graph)
         for scope, outer in scopes(graph):
             given = [v for v in scope.values() if not v.producer and v.name not in outer]
             self._add(given, next(iter(scope), None))
@@ -118,6 +120,7 @@ class Tensors:
             hint = nearest(pattern.replace("*", ""), self.aliases)
             raise BadName(f"no tensor matches {pattern!r}; nearest: {hint}")
         computed = [tensor for tensor in found if self.places[tensor][0][0].const is None]
+        computed = [tensor for tensor in computed if tensor not in self._weights]
         return [(tensor, op_given) for tensor in computed or found]
 
 

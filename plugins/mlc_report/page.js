@@ -262,6 +262,10 @@ function choose(index) {
       k.sources.map(([name, op]) => [op && tag(op), name]),
     ),
     ...part(
+      "Real values of its quantised results",
+      k.reals.map(([name, words]) => [tag(name), words]),
+    ),
+    ...part(
       "Why fusion stopped",
       own.map((stop) => [tensor(stop), ...edges(stop)]),
     ),

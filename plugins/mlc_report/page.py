@@ -13,6 +13,7 @@ import mlc
 from mlc_ir import MOVED, VIEW, specialize
 
 from .picture import Picture
+from .reals import real_values
 
 Facts = dict[str, Any]
 
@@ -29,12 +30,14 @@ def kernels(graph: mlc.Graph, steps: Sequence[mlc.Step], times: Sequence[float])
     """Many kernels share one text of code, so each text is stored once."""
     source_ops = {node.label: node.op.name for node in graph.all_nodes()}
     numbers = {code: index for index, code in enumerate(dict.fromkeys(s.code for s in steps))}
+    reals = real_values(graph)
     described = [
         vars(step)
         | {
             "seconds": seconds,
             "code": numbers[step.code],
             "sources": [[name, source_ops.get(name, "")] for name in step.sources],
+            "reals": [[n, reals[n]] for o in step.outputs if (n := o.removesuffix(MOVED)) in reals],
         }
         for step, seconds in zip(steps, times, strict=True)
     ]

@@ -223,3 +223,16 @@ def recurrence(op, w, xs, start):
     return op.scan(
         start, rows, w(13, 13) * 0.3, body=op.subgraph(types, step), states=1, sequences=1
     )
+
+
+@case((7, 45))
+def narrow_weights(op, w, x):
+    """Rows of whole numbers up to 127 lose nothing when they are rounded."""
+    x, fields = op.clip(op.round(x * 300), -127, 127), w(19, 45).array.view(np.uint8)[:, ::4]
+    blocks = (fields[:, :24], w(19, 3), fields[:, :3] >> 4)
+    results = []
+    for rows, may_round in (x, True), (op.slice(x, axis=0, start=6), False):
+        whole, _, zero = op.dynamic_quantize_linear(rows)
+        results.append(op.matmul_integer(whole, fields.T.view(np.int8), zero))
+        results.append(op.packed_matmul(rows, *blocks, bits=4, block_size=16, may_round=may_round))
+    return results

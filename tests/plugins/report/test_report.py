@@ -154,3 +154,10 @@ def test_a_plan_with_no_compiled_kernel_has_a_page(opened, model):
     page = opened(model, PAIR)
     assert "Time" in page.inner_text("#totals")
     assert not re.search("NaN|undefined|Infinity|null", page.inner_text("body"))
+
+
+def test_a_quantised_result_shows_what_it_stands_for(tmp_path):
+    text = "(float[2] x) => (uint8[2] q) { q = QuantizeLinear(x, step, zero) }"
+    model = model_of(text, step=np.float32(0.5), zero=np.uint8(100))
+    (kernel,) = facts_of(written(tmp_path, model, PAIR))["kernels"]
+    assert kernel["reals"] == [["q", "0.5 * (q - 100), from -50 to 77.5"]]
