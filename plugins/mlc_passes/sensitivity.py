@@ -69,9 +69,9 @@ def risks_in(graph: Graph, at_outputs: Risk = Risk.NONE) -> defaultdict[Value, R
         risks[value] = max(risks[value], Risk.JUMP if name.endswith(AT_RISK) else at_outputs)
     for node in reversed(graph.nodes):
         passed, own = _passed_on(node, risks), _own_risks(node)
-        for index, value in enumerate(node.inputs):
-            if value is not None and _is_float(value):
-                risks[value] = max(risks[value], passed, *own[index : index + 1])
+        for index, operand in enumerate(node.inputs):
+            if operand is not None and _is_float(operand):
+                risks[operand] = max(risks[operand], passed, *own[index : index + 1])
     return risks
 
 

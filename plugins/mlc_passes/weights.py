@@ -104,7 +104,7 @@ def _fold_affine(graph: Graph, node: Node) -> None:
         factor, offset = AFFINE[node.op.name](constant)
     op, absorbed = graph.builder(node), [add] if add and bias is not None else []
     if factor is None:
-        if bias is not None and (np.abs(offset) < MODERATE).all():
+        if bias is not None and (np.abs(constant) < MODERATE).all():
             _replace(graph, node, product + (bias + offset), *absorbed)
         return
     if not _is_tame(factor, node):
