@@ -149,7 +149,11 @@ class _Parser:
 
     def node(self, graph: Graph, scope: dict[str, Value]) -> list[Value]:
         builder = graph.builder()
-        op = builder.lookup(self.take())
+        try:
+            op = builder.lookup(self.take())
+        except MlcError as error:
+            hint = " (the ops of plugins need from_text(text, graph.ops))" * (self.ops is CORE_OPS)
+            raise MlcError(f"{error}{hint}") from None
         inputs: list[Any] = []
         attrs: dict[str, Any] = {}
 

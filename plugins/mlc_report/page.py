@@ -110,7 +110,9 @@ def stops(remarks: Sequence[mlc.Remark], steps: Sequence[mlc.Step]) -> list[Fact
             add(name, storing.get(name, kernel), *edge)
         else:
             add(name, kernel, 0, "fused", "the backend joins its region to the next")
+    regions = (each.facts["inside"] for each in remarks if each.kind == "region")
+    inside = {name.removesuffix(MOVED) for names in regions for name in names}
     for name, node in forks.items():
-        if name not in found and name not in storing and node in computing:
+        if name in inside and name not in found and node in computing:
             add(name, computing[node], 0, "fused", "all its consumers are in its kernel")
     return sorted(found.values(), key=lambda stop: -stop["bytes"])

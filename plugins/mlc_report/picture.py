@@ -110,37 +110,42 @@ class Picture:
     def _regions(self, low: int, high: int) -> Iterator[str]:
         for region, group in itertools.groupby(self._layout.boxes[low:high], lambda b: b.region):
             boxes = list(group)
-            if region:
-                label = "region" + f", {_duration(self._time(boxes[0]))}" * (
-                    region in self._seconds
-                )
-                look = _attributes(label=label, style="rounded", color=BLUE, bgcolor=REGION)
-                yield f"subgraph cluster_region_{self._id(boxes[0])} {{ graph {look}"
+            if region is None:
+                yield from map(self._box, boxes)
+                continue
+            time = f", {_duration(self._seconds[region])}" if region in self._seconds else ""
+            look = _attributes(label=f"region{time}", style="rounded", color=BLUE, bgcolor=REGION)
+            yield f"subgraph cluster_region_{self._id(boxes[0])} {{ graph {look}"
             yield from map(self._box, boxes)
-            yield from ["}"] * bool(region)
+            yield "}"
 
     def _box(self, box: Box) -> str:
-        parts, last = box.parts, box.nodes[-1]
-        ops = textwrap.shorten(" ".join(map(_op_text, parts)), 4 * WIDTH, placeholder=" …")
-        lines = [
-            *textwrap.wrap(ops, WIDTH),
-            *dict.fromkeys(_ending(str(v.type)) for v in last.outputs[:3]),
-        ]
-        names = list(dict.fromkeys(name for n in box.nodes for name in n.sources or [n.name]))
-        lines += [_ending(names[0])] * (names[0] not in ("", ops))
-        look: dict[str, Any] = {}
-        if last.op.name == "fused":
-            look = {"color": BLUE, "fillcolor": REGION, "penwidth": 1.6}
-        stops = [value for node in parts for value in node.outputs if self._is_stop(value)]
-        if stops:
-            is_kept = not any(value.graph is self.graph or value.is_output for value in stops)
-            lines.append("stop, fused" if is_kept else "stop")
-            look |= {"fontcolor": STOP} | ({} if look else {"color": STOP, "penwidth": 1.6})
+        look: dict[str, Any] = {"id": self._id(box)}
+        if stops := self._stops_in(box):
+            look |= {"fontcolor": STOP, "color": STOP, "penwidth": 1.6}
+        if box.nodes[0].op.name == "fused":
+            look |= {"color": BLUE, "fillcolor": REGION, "penwidth": 1.6}
         if self._longest:
             look["fillcolor"] = _heat(self._time(box) / self._longest)
-            lines += [_duration(self._time(box))] * bool(self._time(box) and not box.region)
-        name, tooltip = self._id(box), _text([name[-200:] for name in names[:20]])
-        return f"{name} {_attributes(id=name, **look)} [label={_text(lines)}, tooltip={tooltip}]"
+        names = list(dict.fromkeys(name for n in box.nodes for name in n.sources or [n.name]))
+        label = _text(self._lines(box, names[0], stops))
+        tooltip = _text(name[-200:] for name in names[:20])
+        return f"{look['id']} {_attributes(**look)} [label={label}, tooltip={tooltip}]"
+
+    def _stops_in(self, box: Box) -> list[Value]:
+        return [value for node in box.parts for value in node.outputs if self._is_stop(value)]
+
+    def _lines(self, box: Box, name: str, stops: list[Value]) -> Iterator[str]:
+        ops = " ".join(map(_op_text, box.parts))
+        yield from textwrap.wrap(ops, WIDTH, max_lines=4, placeholder=" …")
+        yield from dict.fromkeys(_ending(str(value.type)) for value in box.nodes[-1].outputs[:3])
+        if name not in ("", ops):
+            yield _ending(name)
+        if stops:
+            is_stored = any(value.graph is self.graph or value.is_output for value in stops)
+            yield "stop" if is_stored else "stop, fused"
+        if self._time(box) and not box.region:
+            yield _duration(self._time(box))
 
     def _edges(self) -> Iterator[str]:
         layout, drawn = self._layout, set()
@@ -179,7 +184,8 @@ class Picture:
             outputs[self._id(maker) if maker else ids.get(value)].append((name, result))
         for index, (source, named) in enumerate(outputs.items()):
             yield _port(f"out{index}", named)
-            yield from [f"{source} -> out{index}"] * bool(source)
+            if source:  # a constant has none
+                yield f"{source} -> out{index}"
 
 
 def _port(name: str, named: list[tuple[str, Value]]) -> str:

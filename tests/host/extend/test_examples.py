@@ -99,11 +99,27 @@ def test_the_backend_runs_what_it_claims(tmp_path, gelu):
     np.testing.assert_allclose(mlc.compile(path, **options).run({"x": X})["y"], X, atol=1e-7)
 
 
-def test_the_package_is_found_by_its_entry_point(tmp_path, gelu):
-    builder = WheelBuilder(str(EXAMPLES / "mlc-signature"))
-    (wheel,) = builder.build(directory=str(tmp_path), versions=["standard"])
-    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-    command = [sys.executable, "-c", "from mlc.cli import main; main()", "signature", gelu]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs Python with the wheels of the example packages on its path."""
+    site = tmp_path_factory.mktemp("site")
+    for project in EXAMPLES.glob("*/pyproject.toml"):
+        (wheel,) = WheelBuilder(str(project.parent)).build(
+            directory=str(site), versions=["standard"]
+        )
+        zipfile.ZipFile(wheel).extractall(site)
+    environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
+    options = {"env": environment, "cwd": site, "capture_output": True, "text": True}
+    return lambda *arguments: subprocess.run([sys.executable, *arguments], **options)
+
+
+def test_the_package_is_found_by_its_entry_point(installed, gelu):
+    result = installed("-c", "from mlc.cli import main; main()", "signature", gelu)
     assert result.stdout == "input  x: f32[2,4]\noutput y: f32[2,4]\n", result.stderr
+
+
+@pytest.mark.parametrize("tests", sorted(EXAMPLES.glob("*/tests")), ids=lambda p: p.parent.name)
+def test_a_package_passes_its_own_tests_and_has_a_benchmark(installed, tests):
+    result = installed("-m", "pytest", "-q", "-p", "no:cacheprovider", tests)
+    assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout
+    assert "test_speed[native-baseline]" in result.stdout
