@@ -53,18 +53,17 @@ class Rule:
             return self._attempt(graph.nodes[where.graph.nodes.index(where)], self._traced(graph))[
                 1
             ]
-        graph = where.copy()
-        patterns, nearest = self._traced(graph), []
-        for node in graph.all_nodes():
-            score = max(likeness(each.root, node) for each in patterns)
-            progress, reason = self._attempt(node, patterns)
-            if not reason:
-                return ""
-            nearest.append((score, progress, node, reason))
-        if not any(score for score, *_ in nearest):
+        graph, fired = where.copy(), []
+        apply_rules(graph, [self], lambda rule, node: fired.append(node))
+        if fired:
+            return ""
+        patterns = self._traced(graph)
+        scores = {n: max(likeness(p.root, n) for p in patterns) for n in graph.all_nodes()}
+        if not (best := max(scores.values(), default=0)):
             return f"the pattern ends in {_ends(patterns)}, and the graph has none"
-        *_, node, reason = max(nearest, key=lambda each: each[:2])
-        return f"the nearest match ends at {called(node)}, where {reason}"
+        attempts = {n: self._attempt(n, patterns) for n, score in scores.items() if score == best}
+        node = max(attempts, key=lambda each: attempts[each][0])
+        return f"the nearest match ends at {called(node)}, where {attempts[node][1]}"
 
     def _attempt(self, node: Node, patterns: list[Pattern]) -> tuple[int, str]:
         """Try the rule at a node: how far the best match came, and what ended it."""

@@ -167,31 +167,35 @@ def summary(stops: list[Stop], cuts: list[Stop]) -> str:
     total = f", {_size(_bytes(stored))} in each run" if _bytes(stored) else ""
     lines = [
         f"Output stops: {len(stops)}. Stored for their consumers: {len(stored)}{total}.",
-        *_ranked(stored),
+        *_ranked(stored, "stops"),
     ]
     if cuts:
-        lines += ["", f"Other tensors that a fusion policy stores: {len(cuts)}.", *_ranked(cuts)]
+        lines += [
+            "",
+            f"Other tensors that a fusion policy stores: {len(cuts)}.",
+            *_ranked(cuts, "tensors"),
+        ]
     if free := Counter(stop["fusion"] for stop in stops if stop["fusion"] in FREE.values()):
         lines += ["", "The other stops:" if stored else "The stops:"]
         lines += [f"{count:6}  {fusion}" for fusion, count in free.most_common()]
     return "\n".join(lines)
 
 
-def _ranked(stops: list[Stop]) -> Iterator[str]:
+def _ranked(stops: list[Stop], noun: str) -> Iterator[str]:
     """Stops whose consumers are alike make one group. The first, and largest, stands for it."""
     alike = defaultdict(list)
     for stop in sorted(stops, key=lambda stop: -stop["bytes"]):
         alike[frozenset((edge["reason"], edge["remedy"]) for edge in stop["edges"])].append(stop)
     groups = sorted(alike.values(), key=lambda group: -_bytes(group))
     for group in groups[:MAX_GROUPS]:
-        first, count = group[0], f"{len(group)} stops, the largest " * (len(group) > 1)
+        first, count = group[0], f"{len(group)} {noun}, the largest " * (len(group) > 1)
         yield f"\n{_size(_bytes(group)):>9}  {count}at {first['node']}: {first['type']}"
         edges = {edge["remedy"]: edge for edge in first["edges"]}.values()
         for edge in sorted(edges, key=lambda edge: edge["reason"] == "cycle"):  # causes first
             text = f"{edge['reason']}: {edge['why']}\n  removed by {edge['remedy']}"
             yield textwrap.indent(text, " " * 11)
     if rest := [stop for group in groups[MAX_GROUPS:] for stop in group]:
-        yield f"\n{_size(_bytes(rest)):>9}  {len(rest)} smaller stops, which --json lists"
+        yield f"\n{_size(_bytes(rest)):>9}  {len(rest)} smaller {noun}, which --json lists"
 
 
 def _bytes(stops: list[Stop]) -> int:
