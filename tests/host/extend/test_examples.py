@@ -118,8 +118,9 @@ def test_the_package_is_found_by_its_entry_point(installed, gelu):
     assert result.stdout == "input  x: f32[2,4]\noutput y: f32[2,4]\n", result.stderr
 
 
-@pytest.mark.parametrize("tests", sorted(EXAMPLES.glob("*/tests")), ids=lambda p: p.parent.name)
-def test_a_package_passes_its_own_tests_and_has_a_benchmark(installed, tests):
-    result = installed("-m", "pytest", "-q", "-p", "no:cacheprovider", tests)
-    assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout
-    assert "test_speed[native-baseline]" in result.stdout
+def test_each_package_passes_its_own_tests_and_its_benchmark(installed):
+    folders = sorted(EXAMPLES.glob("*/tests"))
+    options = ["-v", "--benchmark-disable", "-p", "no:cacheprovider", f"--rootdir={EXAMPLES}"]
+    result = installed("-m", "pytest", *options, *folders)
+    assert result.returncode == 0 and "SKIPPED" not in result.stdout, result.stdout
+    assert result.stdout.count("test_speed[native-baseline] PASSED") == len(folders) >= 2
