@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from ..builder import Builder
-from ..errors import MlcError
+from ..errors import MlcError, NotStatic
 from ..graph import Value
 from ..op import composite
 from ..types import Type
+from .common import as_dtype
 
 
 def _packed_type(
     a: Value, fields: Value, *factors: Value | None, bits: int, block_size: int, **_: Any
 ) -> Type:
-    if bits not in (2, 4, 8) or block_size < 1:
-        raise MlcError(f"it cannot have blocks of {block_size} weights of {bits} bits")
+    if bits not in (2, 4, 8):
+        raise MlcError(f"its weights must have 2, 4 or 8 bits, not {bits}")
+    if block_size < 1:
+        raise MlcError(f"it cannot have blocks of {block_size} weights")
     if fields.dtype != np.uint8 or fields.rank != 2 or not a.rank:
         raise MlcError(f"cannot multiply {a.type} by weights packed as {fields.type}")
     (columns, size), depth = fields.shape, a.dims[-1]
@@ -45,9 +48,21 @@ def packed_matmul(
     `fields` is bytes, filled from the low bits up. `scales` and `zeros` are [columns, blocks], and
     the default zero is 2^(bits - 1). `may_round` lets a kernel round each block of `a` to int8.
     """
-    depth, shifts = a.shape[-1], np.arange(0, 8, bits, dtype=np.uint8)
+    import ml_dtypes
+
+    if not isinstance(depth := a.dims[-1], int):
+        raise NotStatic
+    narrow, shifts = (
+        getattr(ml_dtypes, f"uint{bits}", np.uint8),
+        np.arange(0, 8, bits, dtype=np.uint8),
+    )
     whole = (fields.array[..., None] >> shifts & 2**bits - 1).reshape(fields.shape[0], -1)
-    block = np.arange(depth) // block_size
-    zero = zeros.array.astype(np.float32)[:, block] if zeros else np.float32(2 ** (bits - 1))
-    weights = (whole[:, :depth] - zero) * scales.array.astype(np.float32)[:, block]
-    return a @ op.const(np.ascontiguousarray(weights.T), a.dtype)
+    zeros = zeros or op.const(np.full(scales.shape, 2 ** (bits - 1), np.uint8))
+    if zeros.const is not None and zeros.dtype == np.uint8 and (zeros.const < 2**bits).all():
+        zeros = op.const(zeros.const.view(narrow))
+
+    def turned(x: Value) -> Value:
+        return op.transpose(x, perm=(1, 0)) if x.const is None else op.const(x.const.T.copy())
+
+    operands = map(turned, (op.const(whole[:, :depth].view(narrow)), scales, zeros))
+    return a @ as_dtype(op, op.dequantize_linear(*operands, axis=0, block_size=block_size), a.dtype)

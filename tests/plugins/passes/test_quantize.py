@@ -1,8 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 
 import mlc
 import mlc.testing
+from support.command_line import run_mlc
+from support.onnx_kit import onnxruntime
 
 RNG = np.random.default_rng(0)
 WIDE, NEXT, SMALL = (RNG.standard_normal(s, np.float32) for s in [(150, 130), (170, 130), (170, 3)])
@@ -41,3 +44,20 @@ def test_it_is_off_by_default_and_verify_reports_its_error():
 def test_a_bad_block_size_is_named():
     with pytest.raises(mlc.MlcError, match="block_size must be a power of two"):
         mlc.compile(network(), passes=["quantize_weights{block_size=24}"]).run({"x": X})
+
+
+def test_the_result_exports_narrow_and_runs_in_onnxruntime(tmp_path):
+    mlc.compile(network()).save(tmp_path / "wide.mlc")
+    done = run_mlc(
+        "opt",
+        tmp_path / "wide.mlc",
+        "--passes",
+        "quantize_weights{bits=4}",
+        "-o",
+        tmp_path / "m.onnx",
+    )
+    assert done.status == 0, done.err
+    assert (tmp_path / "m.onnx").stat().st_size < (WIDE.nbytes + NEXT.nbytes) / 4
+    expected = mlc.compile(network(), passes=["quantize_weights{bits=4}"]).run({"x": X})["y"]
+    found = onnxruntime(onnx.load(tmp_path / "m.onnx"), {"x": X})["y"]
+    assert mlc.testing.relative_error(found, expected) < 1e-5
