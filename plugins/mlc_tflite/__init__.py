@@ -9,7 +9,7 @@ from typing import Any
 import mlc
 from mlc_ir import Op, ops_in
 
-from . import ops
+from . import integer_lstm, ops, reference
 
 
 def _accepts(source: Any) -> bool:
@@ -33,9 +33,9 @@ def _load(source: Path, context: mlc.Context) -> mlc.Graph:
 
 @mlc.hookimpl
 def mlc_importers() -> list[mlc.Importer]:
-    return [mlc.Importer("tflite", _accepts, _load)]
+    return [mlc.Importer("tflite", _accepts, _load, mlc.Reference("LiteRT", reference.run))]
 
 
 @mlc.hookimpl
 def mlc_ops() -> list[Op]:
-    return ops_in(ops)
+    return ops_in(ops, integer_lstm)

@@ -23,7 +23,7 @@ def tflite_operator(
     return translate(op, kind, inputs, options)
 
 
-@composite(infer=lambda x, **_: x.type)
+@composite(INLINE, infer=lambda x, **_: x.type)
 def dynamic_range(op: Builder, x: Value, *, width: int = 0, asymmetric: bool = False) -> Value:
     """`x` rounded to 8 bits, with a scale for each run of `width` elements, or each batch item."""
     if not x.size:
@@ -35,11 +35,11 @@ def dynamic_range(op: Builder, x: Value, *, width: int = 0, asymmetric: bool = F
     else:
         scale = op.reduce_max(op.abs(rows), axes=(1,)) / 127
     scale = op.where(op.equal(scale, 0), 1, scale)
-    steps = op.round(rows / scale)
+    steps, zero, int8 = op.round(rows / scale), None, np.dtype(np.int8)
     if asymmetric:
-        first = op.round(low / scale)
-        steps = op.clip(steps, first, first + 255)
-    return op.reshape(steps * scale, shape=x.shape)
+        zero = -128 - op.round(low / scale)
+        steps, zero = op.clip(steps + zero, -128, 127), op.cast(zero, to=int8)
+    return op.reshape(op.dequantize_linear(op.cast(steps, to=int8), scale, zero), shape=x.shape)
 
 
 def _spectrum_type(x: Value, *, lengths: tuple[int, int]) -> Type:

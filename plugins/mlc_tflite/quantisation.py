@@ -43,7 +43,9 @@ def emit_operator(op: Builder, node: Operator, operands: list[Any]) -> list[Valu
     """The operator's results, and then its new states, as the file stores them."""
     results = [*node.outputs, *(node.inputs[i] for i in STATES.get(node.kind, ()))]
     options = {**node.options, "dtypes": tuple(tensor.dtype for tensor in node.outputs)}
-    if node.kind in VERBATIM or _is_plain_concatenation(node):
+    if node.kind in STATES and node.kind != "SVDF" and _of(node.inputs[0]):
+        options["integer"] = _integer_lstm(node)
+    if node.kind in VERBATIM or "integer" in options or _is_plain_concatenation(node):
         return emit(op, node.kind, operands, options, [stated_type(t) for t in results])
     is_wide = node.kind in ("QUANTIZE", "DEQUANTIZE", *PRODUCTS)  # these alone rescale an int32
     inputs = [_of(tensor, is_wide) for tensor in node.inputs]
@@ -54,9 +56,8 @@ def emit_operator(op: Builder, node: Operator, operands: list[Any]) -> list[Valu
         operands, inputs = _dynamic_range(op, node, operands, inputs, options)
     elif node.kind in PRODUCTS and inputs[PRODUCTS[node.kind][0]]:
         _scale_product(node, inputs, outputs)
-    elif node.kind in STATES and inputs[0]:
-        scale = _scale_svdf if node.kind == "SVDF" else _scale_lstm
-        options["grids"] = scale(node, inputs, outputs)
+    elif node.kind == "SVDF" and inputs[0]:
+        options["grid"] = _scale_svdf(node, inputs)
     reals = [_dequantised(op, v, q) if q else v for v, q in zip(operands, inputs, strict=True)]
     pairs = list(zip(results, outputs, strict=True))
     types = [Type(np.float32 if q else t.dtype, stated_type(t).shape) for t, q in pairs]
@@ -142,7 +143,7 @@ def _dynamic_range(
     x, w, *_ = PRODUCTS[node.kind]
     shape, width = node.inputs[w].shape, 0
     if node.kind == "FULLY_CONNECTED":
-        width = shape[-1]
+        width, asymmetric = shape[-1], asymmetric or inputs[w].block_size > 0
     elif node.kind == "BATCH_MATMUL":
         width = shape[-1 if options.get("adj_y") else -2]
         if options.pop("adj_x", False):
@@ -154,34 +155,42 @@ def _dynamic_range(
     return operands, inputs
 
 
-def _grid(tensor: Tensor, dtype: Any = None) -> tuple[float, int, int]:
+def _scalars(tensor: Tensor) -> tuple[np.float32, int]:
     if not (q := tensor.quantisation):
         raise MlcError(f"the tensor {tensor.name!r} has no scale")
-    limits, zero = np.iinfo(dtype or tensor.dtype), int(q.zero.item())
-    return q.scale.item(), limits.min - zero, limits.max - zero
+    return np.float32(q.scale.item()), int(q.zero.item())
 
 
-def _scale_svdf(node: Operator, inputs: list[Any], outputs: list[Any]) -> dict[str, Any]:
+def _scale_svdf(node: Operator, inputs: list[Any]) -> tuple[float, int, int]:
+    """Returns the grid of its state."""
     if node.inputs[3]:
         inputs[3] = _symmetric(inputs[2].scale * inputs[4].scale)
-    return {"state": _grid(node.inputs[4])}
+    (scale, zero), limits = _scalars(node.inputs[4]), np.iinfo(node.inputs[4].dtype)
+    return float(scale), limits.min - zero, limits.max - zero
 
 
-def _scale_lstm(node: Operator, inputs: list[Any], outputs: list[Any]) -> dict[str, Any]:
+def _integer_lstm(node: Operator) -> dict[str, Any]:
+    """The attributes of `integer_lstm`. Its factors are worked out in float32."""
     if "LSTM" not in node.kind or node.inputs[0].dtype != np.int8 or len(node.intermediates) != 5:
         raise MlcError("of the integer recurrent kernels, only the int8 LSTM 8x8_16 is supported")
-    *gates, hidden = node.intermediates
-    grids = {"h": _grid(node.inputs[18]), "c": _grid(node.inputs[19])}
-    grids["hidden"] = _grid(hidden, np.int8)
-    has_norm = any(node.inputs[20:])
-    for i in (i for i in range(4) if node.inputs[1 + i]):
-        scale = inputs[20 + i].scale / 1024 if has_norm else inputs[0].scale * inputs[1 + i].scale
-        inputs[12 + i] = node.inputs[12 + i] and _symmetric(scale)
-        grids[f"gate{i}"] = _grid(gates[i], np.int16) if has_norm else None
-    if node.inputs[17]:
-        inputs[17] = _symmetric(inputs[16].scale * grids["hidden"][0])
-    if clip := node.options.get("proj_clip"):  # it bounds the stored integers
-        (step, low, high), most = grids["h"], min(int(clip / _grid(node.outputs[0])[0]), 127)
-        grids["h"] = (step, low + 128 - most, high - 127 + most)
-    outputs[0] = outputs[1]  # the result is a copy of the state
-    return grids
+    inputs = node.inputs + [None] * (24 - len(node.inputs))
+    *sums, between = node.intermediates
+    (x, x_zero), (h, h_zero), (c, _) = (_scalars(inputs[i]) for i in (0, 18, 19))
+    hidden, hidden_zero = _scalars(between)
+    if not 9 <= (cell_bits := -round(np.log2(c))) <= 15:
+        raise MlcError(f"its cell has the scale {c}, which is not from 2**-15 to 2**-9")
+    scales = [0.0] * 21 + [float(np.float32(2**-30 / float(hidden)))]
+    for gate, peephole in enumerate((8, 9, None, 10)):
+        step = _scalars(sums[gate])[0] if inputs[20 + gate] else np.float32(2**-12)
+        for i, data in ((gate, x), (4 + gate, h), (peephole, np.float32(2**-cell_bits))):
+            if i is not None and inputs[1 + i]:
+                scales[i] = float(_scalars(inputs[1 + i])[0] * data / step)
+        scales[17 + gate] = float(_scalars(inputs[20 + gate])[0]) if inputs[20 + gate] else 0.0
+    scales[15] = float(_scalars(inputs[16])[0] * hidden / h) if inputs[16] else 0.0
+    return {
+        "scales": tuple(scales),
+        "zeros": (x_zero, h_zero, hidden_zero),
+        "cell_bits": cell_bits,
+        "cell_clip": int(min(node.options["cell_clip"] / c, 32767)),
+        "proj_clip": int(min(node.options["proj_clip"] / _scalars(node.outputs[0])[0], 127)),
+    }

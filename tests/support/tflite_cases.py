@@ -167,7 +167,9 @@ def _(d, kind):
 @case("SQUARED_DIFFERENCE PRELU")
 def _(d, kind):
     dtype = d.dtype("float32 qint8")
-    return d.pair(dtype), [d.result(dtype, -30, 30)]
+    x, y = d.pair(dtype)
+    x = d.twin(x, np.broadcast_shapes(x.data.shape, y.data.shape)) if kind == "PRELU" else x
+    return [x, y], [d.result(dtype, -30, 30)]
 
 
 @case("POW")
@@ -389,8 +391,8 @@ def _(d, kind):
         masks |= {str(key): 1 << index} if key else {}
         if key == "shrinkAxisMask":
             begin[index], strides[index] = d.int(-3, 2), 1
-    if d.seed % 5 == 4:
-        masks = {"offset": True}
+    if d.seed % 8 == 4:
+        masks, count = {"offset": True}, x.data.ndim  # LiteRT then needs an entry for each axis
         begin, end, strides = ([d.int(low, 2) for _ in range(count)] for low in (0, 1, 1))
     operands = [x, d.ints(begin), d.ints(end), d.ints(strides)]
     return operands, [like(x)], options("StridedSlice", **masks)
@@ -575,12 +577,11 @@ def _(d, kind):
 
 @case("BATCH_MATMUL")
 def _(d, kind):
-    (rows, depth, columns), batch = d.shape(3, 3), d.shape(0, 2)
+    # With two batch axes, LiteRT's dynamic-range kernel takes the scales of the wrong rows.
+    (rows, depth, columns), batch = d.shape(3, 3), d.shape(0, 1 if d.seed % 3 == 2 else 2)
     flips = {"adjX": d.flag(), "adjY": d.flag()}
     left = (*batch, *(rows, depth)[:: -1 if flips["adjX"] else 1])
-    # The dynamic-range kernel takes the wrong rows' scales where only some batch axes broadcast.
-    shared = d.pick(batch, (), () if d.seed % 3 == 2 else batch[1:])
-    right = (*shared, *(depth, columns)[:: -1 if flips["adjY"] else 1])
+    right = (*d.pick(batch, batch[1:], ()), *(depth, columns)[:: -1 if flips["adjY"] else 1])
     x, w, _, y = _product(d, left, right, None, "float32 qint8 dynamic")
     w = d.tensor("qint8", right) if x.scale else w
     return [x, w], [y], options("BatchMatMul", **flips, asymmetricQuantizeInputs=d.flag())
@@ -729,7 +730,8 @@ def _(d, kind):
     aux = [d.pick(None, d.twin(x, x.data.shape)), *[None] * 8]
     if aux[0] and dtype == "float32" and d.flag():
         aux[1:] = [each and d.weights(dtype, (4, 4)) for each in w[:4] * 2]
-    settings |= {"mergeOutputs": d.flag(), "cellClip": d.pick(0, 0.7)}
+    # LiteRT reads past the states of a batch-major layer whose outputs are merged.
+    settings |= {"mergeOutputs": d.flag() and settings["timeMajor"], "cellClip": d.pick(0, 0.7)}
     results = [result() for _ in range(2 - settings["mergeOutputs"])]
     return [x, *w, *states, *aux], results, options("BidirectionalSequenceLSTM", **settings)
 
@@ -744,8 +746,15 @@ def _(d, kind):
     if not kind.startswith("BI"):
         table = "RNN" if kind == "RNN" else "SequenceRNN"
         return [x, *layer()], [result()], options(table, **settings)
+    # LiteRT runs a time-major dynamic-range layer several times over, and its batch-major
+    # backward layer ignores an auxiliary input that has no weights.
+    settings["timeMajor"] &= d.seed % 2 == 0
     aux, merged = d.twin(x, x.data.shape), d.flag()
-    aux = d.pick([None] * 3, [aux, None, None], [aux, layer()[0], layer()[0]])
+    alone = [aux if settings["timeMajor"] else None, None, None]
+    aux = d.pick([None] * 3, alone, [aux, layer()[0], layer()[0]])
+    if not settings["timeMajor"] and x.data.shape[0] == 3:
+        x.data = x.data.swapaxes(0, 1).copy()
+        aux[0] = aux[0] and d.twin(x, x.data.shape)
     settings = options("BidirectionalSequenceRNN", **settings, mergeOutputs=merged)
     return [x, *layer(), *layer(), *aux], [result() for _ in range(2 - merged)], settings
 

@@ -1,8 +1,7 @@
 """LSTMs, RNNs and SVDF. Each returns its results, and then its new states.
 
 `dynamic` says how a kernel with 8-bit weights and float data rounds what it multiplies:
-"symmetric" or "asymmetric". `grids` say where an integer kernel rounds, each as a step and the
-fewest and most steps.
+"symmetric" or "asymmetric".
 """
 
 from __future__ import annotations
@@ -16,7 +15,6 @@ from mlc_ir import Builder, Type, Value
 
 from .common import activated, part
 
-Grids = Mapping[str, Sequence[float]]
 # The operands that hold an operator's state.
 STATES = {
     "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
@@ -34,7 +32,6 @@ LSTM_ACTIVATIONS = {
     "RELU6": "Relu6",
     "TANH": "Tanh",
 }
-GATE = (2**-12, -32768, 32767)
 
 
 def _rounded(op: Builder, x: Value, dynamic: str) -> Value:
@@ -43,11 +40,8 @@ def _rounded(op: Builder, x: Value, dynamic: str) -> Value:
     return op.dynamic_range(x, width=x.shape[-1], asymmetric=dynamic == "asymmetric")
 
 
-def _snapped(op: Builder, x: Value, grid: Sequence[float] | None) -> Value:
-    if not grid:
-        return x
-    step, fewest, most = grid
-    return op.clip(op.round(x / step), fewest, most) * step
+def _bounded(op: Builder, x: Value, limit: float) -> Value:
+    return op.clip(x, -limit, limit) if limit else x
 
 
 def _affine(op: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
@@ -115,22 +109,11 @@ def _float_lstm(
     return [op.squeeze(y, axes=(layout + 1,)), *(op.squeeze(s, axes=(layout,)) for s in (h, c))]
 
 
-def _integer_norm(op: Builder, z: Value, step: float) -> Value:
-    """The kernel's mean of squares has 1 / n rounded down to 20 bits, and is a whole number."""
-    z, n = z / step, z.shape[-1]
-    mean = op.reduce_mean(z, axes=(-1,))
-    squares = op.reduce_sum(z * z, axes=(-1,)) * (2**20 // n / 2**20)
-    return (z - mean) / op.sqrt(op.maximum(op.floor(squares - mean * mean), 1))
-
-
 def _stepwise_lstm(
     op: Builder, x: Value, weights: Sequence[Any], states: list[Value], o: Mapping[str, Any]
 ) -> list[Value]:
-    """For the kernels that round between their steps, and the forms that `lstm` lacks."""
-    dynamic, grids = o["dynamic"], o["grids"]
-    activation = "TANH" if grids else o["activation"]
-    has_norm = any(weights[17:])
-    sums = [grids and (grids.get(f"gate{i}") if has_norm else GATE) for i in range(4)]
+    """For the kernel that rounds its state at each step, and the forms that `lstm` lacks."""
+    dynamic, activation, has_norm = o["dynamic"], o["activation"], any(weights[17:])
 
     def step(op: Builder, states: list[Value], rows: list[Any], w: list[Any]) -> list[Value]:
         h, c = states
@@ -138,31 +121,31 @@ def _stepwise_lstm(
 
         def gate(i: int, peephole: Value | None, cell: Value) -> Value:
             z = rows[i] + (_affine(op, seen, w[4 + i]) if w[4 + i].rank == 2 else h * w[4 + i])
-            z = _snapped(op, z, sums[i])
-            z = _snapped(op, z + peephole * cell, sums[i]) if peephole else z
-            if has_norm:
-                z = _integer_norm(op, z, sums[i][0]) if grids else op.layer_norm(z, epsilon=1e-8)
-                z = _snapped(op, z * w[17 + i] + w[11 + i], grids and GATE)
+            z = z + peephole * cell if peephole else z
+            z = op.layer_norm(z, w[17 + i], w[11 + i], epsilon=1e-8) if has_norm else z
             return activated(op, z, activation) if i == 2 else op.sigmoid(z)
 
         forget = gate(1, w[9], c)
-        taken = (gate(0, w[8], c) if rows[0] else 1 - forget) * gate(2, None, c)
-        c = _snapped(op, _snapped(op, forget * c, grids.get("c")) + taken, grids.get("c"))
-        c = op.clip(c, -o["cell_clip"], o["cell_clip"]) if o["cell_clip"] else c
-        h = _snapped(op, gate(3, w[10], c) * activated(op, c, activation), grids.get("hidden"))
+        c = forget * c + (gate(0, w[8], c) if rows[0] else 1 - forget) * gate(2, None, c)
+        c = _bounded(op, c, o["cell_clip"])
+        h = gate(3, w[10], c) * activated(op, c, activation)
         if w[15]:
-            h = _affine(op, _rounded(op, h, dynamic), w[15], w[16])
-            h = op.clip(h, -o["proj_clip"], o["proj_clip"]) if o["proj_clip"] and not grids else h
-            h = _snapped(op, h, grids.get("h"))
+            h = _bounded(op, _affine(op, _rounded(op, h, dynamic), w[15], w[16]), o["proj_clip"])
         return [h, c]
 
-    def row(i: int) -> Value:
-        return _snapped(
-            op, _affine(op, x, weights[i], None if has_norm else weights[11 + i]), sums[i]
-        )
-
-    rows = [weights[i] and row(i) for i in range(4)]
+    biases = [None] * 4 if has_norm else weights[11:15]
+    rows = [w and _affine(op, x, w, bias) for w, bias in zip(weights, biases, strict=False)]
     return _walk(op, step, states, rows, [None] * 4 + [*weights[4:]], o["time_major"], o["reverse"])
+
+
+def _integer_lstm(
+    op: Builder, x: Value, weights: Sequence[Any], states: list[Value], o: Mapping[str, Any]
+) -> list[Value]:
+    def swapped(x: Value) -> Value:
+        return x if o["time_major"] else op.transpose(x, perm=(1, 0, 2))
+
+    y, h, c = op.integer_lstm(swapped(x), *states, *weights, **o["integer"])
+    return [swapped(y), h, c]
 
 
 def _lstm_layer(
@@ -173,9 +156,10 @@ def _lstm_layer(
     cells = weights[3].shape[0]
     sizes = (weights[15].shape[0] if weights[15] else cells, cells)
     matrices = [op.reshape(s, shape=(-1, n)) for s, n in zip(states, sizes, strict=True)]
-    is_plain = not (o["dynamic"] or o["grids"]) and o["activation"] in LSTM_ACTIVATIONS
+    is_plain = not o["dynamic"] and o["activation"] in LSTM_ACTIVATIONS
     is_plain &= all(r.rank == 2 for r in weights[4:8] if r)
-    y, *new = (_float_lstm if is_plain else _stepwise_lstm)(op, x, weights, matrices, o)
+    layer = _integer_lstm if o.get("integer") else _float_lstm if is_plain else _stepwise_lstm
+    y, *new = layer(op, x, weights, matrices, o)
     return [y, *(_shaped_as(op, *pair) for pair in zip(new, states, strict=True))]
 
 
@@ -192,9 +176,9 @@ def _lstm(
     proj_clip: float = 0.0,
     time_major: bool = True,
     dynamic: str = "",
-    grids: Grids | None = None,
+    integer: Mapping[str, Any] | None = None,
 ) -> list[Value]:
-    """An input of rank 2 is a single step."""
+    """An input of rank 2 is a single step. `integer` holds the attributes of `integer_lstm`."""
     steps = _rounded(op, x if x.rank == 3 else op.unsqueeze(x, axes=(0,)), dynamic)
     y, *states = _lstm_layer(
         *(op, steps, operands[:17] + operands[19:], operands[17:19]),
@@ -204,7 +188,7 @@ def _lstm(
         time_major=time_major or x.rank == 2,
         reverse=False,
         dynamic=dynamic,
-        grids=grids or {},
+        integer=integer,
     )
     return [y if x.rank == 3 else op.squeeze(y, axes=(0,)), *states]
 
@@ -251,7 +235,6 @@ def _bidirectional_lstm(
             time_major=time_major,
             reverse=reverse,
             dynamic=dynamic,
-            grids={},
         )
 
     inputs = [v and _rounded(op, v, dynamic) for v in (x, *(operands[38:39] or [None]))]
@@ -313,16 +296,20 @@ def _svdf(
     rank: int,
     fused_activation_function: str = "NONE",
     dynamic: str = "",
-    grids: Grids | None = None,
+    grid: Sequence[float] = (),
 ) -> list[Value]:
-    """Each filter weighs its last few features, and each unit adds up `rank` filters."""
+    """Each filter weighs its last few features, and each unit adds up `rank` filters.
+
+    The integer kernel has no activation, and a `grid` of features: a step, the fewest and the most.
+    """
     filters, memory = times.shape
-    latest = _snapped(op, _affine(op, _rounded(op, x, dynamic), features), grids and grids["state"])
+    latest = _affine(op, _rounded(op, x, dynamic), features)
+    latest = op.clip(op.round(latest / grid[0]), *grid[1:]) * grid[0] if grid else latest
     earlier = part(op, op.reshape(state, shape=(-1, filters, memory)), 1, None)
     history = op.concat(earlier, op.unsqueeze(latest, axes=(2,)), axis=2)
     terms = op.reshape(history * times, shape=(-1, filters // rank, rank * memory))
     y = op.reduce_sum(terms, axes=(2,), keepdims=False)
-    y = activated(op, y + bias if bias else y, "NONE" if grids else fused_activation_function)
+    y = activated(op, y + bias if bias else y, "NONE" if grid else fused_activation_function)
     return [y, op.reshape(history, shape=state.shape)]
 
 

@@ -24,7 +24,7 @@ def check(kind, seed, path):
     # The reference kernel of this one leaves the last channel out of its window, as no other does.
     reference = LiteRT(data, is_reference=kind != "LOCAL_RESPONSE_NORMALIZATION")
     model = mlc.compile(path, backend, outputs=outputs)
-    steps, carried = int(operator.outputs[0].scale is not None), {}
+    steps, carried = int(operator.outputs[0].scale is not None and "LSTM" not in kind), {}
     for _ in range(3 if states else 1):
         results = model.run(graph.feed | carried)
         assert_agree(results, reference.run(graph.feed), steps)
