@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -61,7 +60,6 @@ def _every_int16() -> Array:
     return np.arange(1 << 16).astype(np.int16).astype(np.int64)
 
 
-@cache
 def sigmoid_table() -> Array:
     """From 12 bits of fraction to 15."""
     x = _every_int16()
@@ -69,7 +67,6 @@ def sigmoid_table() -> Array:
     return np.where(x == 0, 1 << 14, np.where(x > 0, y, 32767 - y))
 
 
-@cache
 def tanh_table(whole_bits: int) -> Array:
     x = _every_int16()
     return np.sign(x) * saturated(4 * (_twice_reciprocal(_exp(-np.abs(x), whole_bits + 1)) - 2**13))

@@ -11,6 +11,12 @@ from mlc_ir import Array, Type, Value, primitive
 from .fixed_point import normalised, saturated, scaled, shifted, sigmoid_table, tanh_table
 
 
+@primitive(infer=lambda *, cell_bits: Type(np.int16, (3, 1 << 16)))
+def integer_lstm_tables(*, cell_bits: int) -> Array:
+    """For every int16: its sigmoid and its tanh as a gate, and its tanh as a cell."""
+    return np.array([sigmoid_table(), tanh_table(3), tanh_table(15 - cell_bits)], np.int16)
+
+
 def _types(x: Value, h: Value, c: Value, *_: Any, **__: Any) -> list[Type]:
     return [Type(np.int8, (*x.dims[:-1], h.dims[-1])), h.type, c.type]
 
@@ -20,6 +26,7 @@ def integer_lstm(
     x: Array,
     h: Array,
     c: Array,
+    tables: Array,
     *weights: Any,
     scales: tuple[float, ...],
     zeros: tuple[int, int, int],
@@ -36,6 +43,7 @@ def integer_lstm(
     w = [each if each is None else each.astype(np.int64) for each in weights]
     w += [None] * (21 - len(w))
     has_norm = w[18] is not None
+    sigmoid, tanh, cell_tanh = tables
 
     def product(rows: Array, i: int, bias: Any) -> Array:
         total = (rows.astype(np.float64) @ weights[i].T).astype(np.int64)
@@ -47,7 +55,7 @@ def integer_lstm(
             z = saturated(z + scaled(w[peephole] * c, scales[peephole]))
         if has_norm:
             z = normalised(z, w[17 + i], w[11 + i], scales[17 + i])
-        return (tanh_table(3) if i == 2 else sigmoid_table())[z]
+        return (tanh if i == 2 else sigmoid)[z].astype(np.int64)
 
     y = np.empty((*x.shape[:-1], h.shape[-1]), np.int8)
     x, h, c = (each.astype(np.int64) for each in (x, h, c))
@@ -60,7 +68,7 @@ def integer_lstm(
         taken = (gate(0, 8, time) if 0 in fed else 32767 - forget) * gate(2, None, time)
         c = saturated(shifted(forget * c, 15) + shifted(taken, 30 - cell_bits))
         c = np.clip(c, -cell_clip, cell_clip) if cell_clip else c
-        hidden = gate(3, 10, time) * tanh_table(15 - cell_bits)[c]
+        hidden = gate(3, 10, time) * cell_tanh[c]
         h = saturated(scaled(hidden, scales[-1]) + zeros[2], 8)
         if w[15] is not None:
             h = saturated(product(h - zeros[2], 15, w[16]) + zeros[1], 8)

@@ -395,6 +395,8 @@ def _(d, kind):
         masks, count = {"offset": True}, x.data.ndim  # LiteRT then needs an entry for each axis
         begin, end, strides = ([d.int(low, 2) for _ in range(count)] for low in (0, 1, 1))
     operands = [x, d.ints(begin), d.ints(end), d.ints(strides)]
+    for operand in operands[1:] if "offset" in masks else ():
+        operand.role = "constant"  # or LiteRT may crash
     return operands, [like(x)], options("StridedSlice", **masks)
 
 
@@ -713,7 +715,8 @@ def _(d, kind):
         return [x, *w, _state((2, outputs)), _state((2, 4)), *norms], [result()], settings
     y = d.result("qint8", -1, 1)
     hidden = y if outputs == 4 else d.result("qint8", -1, 1)
-    w[8:11] = [each and d.weights(dtype, (4,), bits=16) for each in w[8:11]]
+    # LiteRT's integer peepholes take the number of outputs for the number of cells.
+    w[8:11] = [d.weights(dtype, (4,), bits=16) if v and outputs == 4 else None for v in w[8:11]]
     w[11:15] = [each and constant(d.random.integers(-9999, 9999, 4), "int32") for each in w[11:15]]
     w[16] = w[16] and constant(d.random.integers(-999, 999, outputs), "int32")
     h = _state((2, outputs), "int8", scale=y.scale, zero=y.zero)

@@ -144,7 +144,8 @@ def _integer_lstm(
     def swapped(x: Value) -> Value:
         return x if o["time_major"] else op.transpose(x, perm=(1, 0, 2))
 
-    y, h, c = op.integer_lstm(swapped(x), *states, *weights, **o["integer"])
+    tables = op.integer_lstm_tables(cell_bits=o["integer"]["cell_bits"])
+    y, h, c = op.integer_lstm(swapped(x), *states, tables, *weights, **o["integer"])
     return [swapped(y), h, c]
 
 
