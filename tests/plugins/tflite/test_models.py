@@ -94,7 +94,7 @@ def test_signatures(write, backend):
     path = write(*graphs, signatures={"add": 0, "mul": 1})
     assert_agree(mlc.compile(path, backend).run({"ADD": X}), {"y": X + X})
     assert_agree(mlc.compile(path, backend, signature="mul").run({"MUL": X}), {"y": X * X})
-    with pytest.raises(mlc.MlcError, match="no signature 'sub'.*add, mul"):
+    with pytest.raises(mlc.MlcError, match=r"no signature 'sub'.*add, mul"):
         mlc.load(path, signature="sub")
 
 
