@@ -14,7 +14,7 @@ from .session import InferenceSession
 
 __all__ = ["InferenceSession"]
 
-OP_MODULES = "attention blocks calls elementwise layers random sequences signal vision"
+OP_MODULES = "attention blocks calls elementwise layers sequences vision"
 # A ModelProto starts with field 1, its IR version. Then comes a text field, the graph, an opset
 # or the model's version. A SavedModel starts alike, but its first text is a message.
 SECOND_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"

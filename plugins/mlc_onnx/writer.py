@@ -207,8 +207,8 @@ def _adapt_all(graph: Graph) -> dict[Node, Source]:
 
 
 def _is_plain(value: Value) -> bool:
-    """Whether its sizes are known, and standard operators take its dtype."""
-    return value.type.is_static and value.dtype.kind != "V"
+    """Whether its sizes are known, and it is no narrow weight that decomposing would widen."""
+    return value.type.is_static and value.dtype.kind in "fi"
 
 
 def _adapt(graph: Graph, node: Node) -> Source | None:

@@ -95,3 +95,15 @@ def prelu(op: Builder, x: Value, slope: Value) -> Value:
 def elu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     """`x`, or `alpha * (exp(x) - 1)` where it is negative."""
     return op.where(x < 0, op.expm1(x) * alpha, x)
+
+
+@composite(ELEMENTWISE)
+def selu(op: Builder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
+    """`gamma * elu(x, alpha)`."""
+    return op.elu(x, alpha=alpha) * gamma
+
+
+@composite(ELEMENTWISE)
+def softsign(op: Builder, x: Value) -> Value:
+    """`x / (abs(x) + 1)`."""
+    return x / (op.abs(x) + 1)

@@ -1,4 +1,4 @@
-"""Quantisation. Integer products are summed in float64, which is exact and has fast kernels."""
+"""Quantisation. Integer products are summed in floats that are wide enough to be exact."""
 
 from __future__ import annotations
 
@@ -102,7 +102,9 @@ def matmul_integer(
     op: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
     """`(a - a_zero) @ (b - b_zero)`, in int32."""
-    y = _centred(op, a, a_zero, np.float64, -2) @ _centred(op, b, b_zero, np.float64, -1)
+    depth = a.dims[-1]
+    exact = np.float32 if isinstance(depth, int) and depth * 255**2 < 2**24 else np.float64
+    y = _centred(op, a, a_zero, exact, -2) @ _centred(op, b, b_zero, exact, -1)
     return op.cast(y, to=np.dtype(np.int32))
 
 
@@ -113,7 +115,10 @@ def qlinear_matmul(op: Builder, *inputs: Value) -> Value:
     The inputs are a, a_scale, a_zero, b, b_scale, b_zero, y_scale and y_zero.
     """
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
-    y = _centred(op, a, a_zero, np.float64, -2) @ _centred(op, b, b_zero, np.float64, -1)
+    if {a.dtype.kind, b.dtype.kind} <= {"i", "u"}:
+        y = op.matmul_integer(a, b, a_zero, b_zero)
+    else:
+        y = _centred(op, a, a_zero, np.float64, -2) @ _centred(op, b, b_zero, np.float64, -1)
     factor = _spread(op, as_float(op, a_scale), a, -2) * _spread(op, as_float(op, b_scale), b, -1)
     y = as_dtype(op, y, np.float32) * (factor / _spread(op, as_float(op, y_scale), y, -2))
     return _quantised(op, y, _spread(op, y_zero, y, -2), y_zero.dtype)

@@ -28,13 +28,11 @@ def _shifts(bits: int) -> Array:
     return np.arange(0, 8, bits, dtype=np.uint8)
 
 
-def _narrow(packed: Value, bits: int, rows: int, columns: int) -> Array:
-    """Constant rows of bytes, low bits first, as a matrix of their own type, transposed."""
-    import ml_dtypes
-
-    fields = packed.array.view(np.uint8).reshape(rows, -1, 1) >> _shifts(bits) & (2**bits - 1)
-    matrix = np.ascontiguousarray(fields.reshape(rows, -1)[:, :columns].T)
-    return matrix.view(getattr(ml_dtypes, f"uint{bits}", np.uint8))
+def _unpacked(op: Builder, x: Value, bits: int) -> Value:
+    """Bytes, with each field of the last axis in a byte of its own."""
+    fields = op.shift_right(op.reshape(x, shape=(*x.shape, 1)), _shifts(bits))
+    shape = (*x.shape[:-1], x.shape[-1] * 8 // bits)
+    return op.reshape(op.bitwise_and(fields, 2**bits - 1), shape=shape)
 
 
 def _product_type(a: Value, *_: Any, K: int, N: int, **__: Any) -> Type:
@@ -69,25 +67,16 @@ def matmul_nbits(
     """
     refuse(weight_prepacked=weight_prepacked)
     blocks = -(-K // block_size)
-    if b.type.nbytes * 8 != N * blocks * block_size * bits:
+    if b.type.nbytes * len(_shifts(bits)) != N * blocks * block_size:
         raise MlcError(f"{b.type} is not {N} rows of {blocks} blocks of {bits} bits")
-
-    def by_block(x: Value) -> Value:
-        return op.transpose(op.reshape(x, shape=(N, blocks)), perm=(1, 0))
-
-    weights = _narrow(b, bits, N, K)
-    if zeros is None:
-        zeros = op.const(np.full((blocks, N), 2 ** (bits - 1), weights.dtype))
-    elif zeros.dtype == np.uint8:
-        zeros = op.const(_narrow(zeros, bits, N, blocks))
-    else:  # a zero point need not be whole
-        zeros = by_block(zeros)
-    factors = [by_block(scales), zeros]
-    if block_of:
-        factors = [op.gather(x, op.slice(block_of, axis=0, stop=K)) for x in factors]
-    y = a @ op.dequantize_linear(
-        weights, *factors, axis=0, block_size=1 if block_of else block_size
-    )
+    b, scales, zeros = (x and op.reshape(x, shape=(N, -1)) for x in (b, scales, zeros))  # type: ignore[assignment]
+    if zeros and zeros.dtype == np.uint8:
+        zeros = op.slice(_unpacked(op, zeros, bits), axis=1, stop=blocks)
+    if block_of:  # each weight names its block
+        at, block_size = op.slice(block_of, axis=0, stop=K), 1
+        scales, zeros = (x and op.gather(x, at, axis=1) for x in (scales, zeros))  # type: ignore[assignment]
+    may_round = accuracy_level == 4 and not block_of
+    y = op.packed_matmul(a, b, scales, zeros, bits=bits, block_size=block_size, may_round=may_round)
     return y + bias if bias else y
 
 
@@ -113,13 +102,6 @@ def matmul_bnb4(
     codes = (b.array.reshape(-1, 1) >> _shifts(4)[::-1] & 15).reshape(-1)[: N * K]
     weights = CODEBOOKS[quant_type][codes] * scales.array.repeat(min(block_size, N * K))[: N * K]
     return a @ op.const(np.ascontiguousarray(weights.reshape(N, K).T), a.dtype)
-
-
-def _unpacked(op: Builder, x: Value, bits: int) -> Value:
-    """Bytes, with each field of the last axis in a byte of its own."""
-    fields = op.shift_right(op.reshape(x, shape=(*x.shape, 1)), _shifts(bits))
-    shape = (*x.shape[:-1], x.shape[-1] * 8 // bits)
-    return op.reshape(op.bitwise_and(fields, 2**bits - 1), shape=shape)
 
 
 def _gathered_type(x: Value, indices: Value, scales: Value, *_: Any, **attrs: Any) -> Type:

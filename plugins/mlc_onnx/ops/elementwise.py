@@ -43,21 +43,9 @@ def min_of(op: Builder, first: Value, *rest: Value) -> Value:
 
 
 @elementwise
-def selu(op: Builder, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
-    """`gamma * elu(x, alpha)`."""
-    return op.elu(x, alpha=alpha) * gamma
-
-
-@elementwise
 def celu(op: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     """`x`, or `alpha * (exp(x / alpha) - 1)` where it is negative."""
     return op.where(x < 0, op.expm1(x / alpha) * alpha, x)
-
-
-@elementwise
-def softsign(op: Builder, x: Value) -> Value:
-    """`x / (abs(x) + 1)`."""
-    return x / (op.abs(x) + 1)
 
 
 @elementwise

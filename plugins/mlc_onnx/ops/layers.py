@@ -15,18 +15,6 @@ shape_keeping = composite(fallback=same_type)
 
 
 @shape_keeping
-def log_softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
-    """`log(softmax(x))`.
-
-    The largest term is exactly 1. Leaving it out of the sum keeps the small ones.
-    """
-    shifted = as_float(op, x) - as_float(op, op.reduce_max(x, axes=(axis,)))
-    top = op.cast(op.equal(shifted, 0), to=shifted.dtype)
-    ties, rest = (op.reduce_sum(terms, axes=(axis,)) for terms in (top, op.exp(shifted) - top))
-    return as_dtype(op, shifted - op.log1p(ties - 1 + rest), x.dtype)
-
-
-@shape_keeping
 def hardmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
     """1 at the first maximum along `axis`, and 0 elsewhere."""
     positions = along(op, op.arange(0, x.shape[axis], 1), normal_axis(axis, x.rank), x.rank)
@@ -85,18 +73,6 @@ def batch_norm_training(
     pairs = ((mean, new_mean), (variance, new_variance))
     moved = [old * momentum + as_dtype(op, new, old.dtype) * (1 - momentum) for old, new in pairs]
     return [op.batch_norm(x, scale, bias, new_mean, new_variance, epsilon=epsilon), *moved]
-
-
-@shape_keeping
-def lrn(
-    op: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
-) -> Value:
-    """`x / (bias + alpha * s) ** beta`, where `s` is the mean square of `size` nearby channels."""
-    wide = as_float(op, x)
-    squares = op.reshape(wide * wide, shape=(*x.shape[:2], math.prod(x.shape[2:])))
-    window = {"strides": (1,), "dilations": (1,), "pads": (((size - 1) // 2, size // 2),)}
-    total = op.reshape(op.pool(squares, kind="sum", kernel=(size,), **window), shape=x.shape)
-    return as_dtype(op, wide / (total * (alpha / size) + bias) ** beta, x.dtype)
 
 
 @composite(INLINE)

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Array, Builder, MlcError, Type, Value, composite, normal_axis, primitive
-
+from ..builder import Builder
+from ..errors import MlcError
+from ..graph import Value
+from ..op import composite, primitive
+from ..types import Array, Type, normal_axis
 from .common import along, same_rank, scalar
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import IMPURE, Array, Type, primitive
+from ..op import IMPURE, primitive
+from ..types import Array, Type
 
 random_like = primitive(IMPURE, infer=lambda x, *, dtype, **_: Type(dtype or x.dtype, x.type.shape))
 
