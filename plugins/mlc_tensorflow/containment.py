@@ -12,25 +12,25 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
 
 from mlc import MlcError, ShapesNeeded
 
-LOGGERS = ("absl", "tensorflow", "tf2onnx")
+LOGGERS = ("absl", "tensorflow")
 NATIVE_NOISE = re.compile(
     rb"[IWE]\d{4} |\d{4}-\d\d-\d\d [\d:.]+: [IWE] |WARNING: All log messages|To enable the"
 )
 # What Keras and AutoGraph put around a message.
 WRAPPING = re.compile(r"\x1b\[\d+m|Exception encountered when.*|in user code:| +File .*\n.*")
-_LOCK = threading.RLock()  # tf2onnx keeps a conversion's state in globals
+_LOCK = threading.RLock()  # descriptor 2 and the loggers belong to the whole process
 
 
 @contextmanager
-def contained_tensorflow(title: str) -> Iterator[None]:
-    """Run one import: alone, quietly, and with any failure as an MlcError about `title`."""
-    if not all(map(importlib.util.find_spec, ("tensorflow", "tf2onnx"))):
-        raise MlcError(
-            f"reading {title} needs TensorFlow and tf2onnx: pip install 'mlc[tensorflow]'"
-        )
+def contained_tensorflow(source: object) -> Iterator[None]:
+    """Run one import: alone, quietly, and with any failure as an MlcError about `source`."""
+    title = str(source) if isinstance(source, Path) else "the model"
+    if not importlib.util.find_spec("tensorflow"):
+        raise MlcError(f"reading {title} needs TensorFlow: pip install 'mlc[tensorflow]'")
     with _LOCK, _filtered_native_log(), _muted_python_log():
         try:
             yield
@@ -39,15 +39,16 @@ def contained_tensorflow(title: str) -> Iterator[None]:
         except MlcError as error:
             raise MlcError(f"{title}: {str(error).removeprefix('the model: ')}") from error
         except Exception as error:  # the libraries raise all kinds, from assertions up
-            raise MlcError(f"{title} cannot be converted: {summary(error)}") from error
+            raise MlcError(f"{title} is damaged, or cannot be read: {_summary(error)}") from error
 
 
-def summary(error: BaseException) -> str:
+def _summary(error: BaseException) -> str:
     """The line of a library's message that gives the cause."""
     while error.__cause__ or (error.__context__ and not error.__suppress_context__):
         error = error.__cause__ or error.__context__ or error
     lines = WRAPPING.sub("", str(error)).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {lines[0][:300]}"
+    is_key = isinstance(error, KeyError) and " " not in lines[0]
+    return f"it lacks the entry {lines[0]}" if is_key else lines[0][:300] or "a check failed"
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from mlc import MlcError
 
-from .functions import stateful_error
+from .live_models import stateful_error
 
 # Settings that do not bear on inference.
 IGNORED = re.compile(

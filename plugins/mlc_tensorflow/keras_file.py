@@ -13,14 +13,17 @@ from typing import Any
 import h5py
 import keras
 
-from mlc import Context, Graph, MlcError
+from mlc import Context, MlcError
 
 from . import keras2
 from .detect import HDF5, KERAS_PARTS, head
-from .functions import import_keras
+from .importing import Source
+from .live_models import read_keras
 
 # Loading these runs code, unpickles, or opens a file that the model names.
-UNSAFE_CLASSES = re.compile(r"^Lambda|__lambda__|TFSMLayer|Wrapper$|Lookup$|TextVectorization")
+UNSAFE_CLASSES = re.compile(
+    r"^Lambda|__lambda__|TFSMLayer|Wrapper$|(?<!^Integer)Lookup$|TextVectorization"
+)
 # Where a configuration may point for a layer or a function.
 SAFE_MODULES = re.compile(
     r"(tf_)?keras$|(tf_)?keras\.(src\.)?(activations|backend|constraints|dtype_policies|engine"
@@ -28,7 +31,7 @@ SAFE_MODULES = re.compile(
 )
 
 
-def load(source: Path, context: Context) -> Graph:
+def read(source: Path, context: Context) -> Source:
     if keras.backend.backend() != "tensorflow":
         raise MlcError("reading it needs Keras on TensorFlow: set KERAS_BACKEND=tensorflow")
     with tempfile.TemporaryDirectory() as name:
@@ -41,7 +44,7 @@ def load(source: Path, context: Context) -> Graph:
         else:
             path = weights if is_hdf5 else folder
             model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    return import_keras(model, context)
+    return read_keras(model, context)
 
 
 def _open_hdf5(source: Path, folder: Path) -> tuple[str | bytes, str, Path]:
@@ -57,12 +60,23 @@ def _open_hdf5(source: Path, folder: Path) -> tuple[str | bytes, str, Path]:
 def _open_archive(source: Path, folder: Path) -> tuple[str | bytes, str, Path]:
     """A `.keras` file is a zip of a folder, and Keras reads either."""
     root: Any = source if source.is_dir() else zipfile.Path(source)
-    for name in KERAS_PARTS:
+    for name in (*KERAS_PARTS, "metadata.json"):
         with (root / name).open("rb") as original, (folder / name).open("wb") as copy:
             shutil.copyfileobj(original, copy)
-    version = json.loads((root / "metadata.json").read_bytes())["keras_version"]
+    _copy_assets(root / "assets/", folder / "assets")
+    version = json.loads((folder / "metadata.json").read_bytes())["keras_version"]
     config, weights = (folder / name for name in KERAS_PARTS)
     return config.read_bytes(), version, weights
+
+
+def _copy_assets(source: Any, target: Path) -> None:
+    """The vocabularies that lookup layers have learnt."""
+    if source.is_file():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(source.read_bytes())
+    for entry in source.iterdir() if source.is_dir() else ():
+        if re.fullmatch(r"\w[\w.-]*", entry.name):  # no way out of the folder
+            _copy_assets(entry, target / entry.name)
 
 
 def _decoded(item: dict[str, Any]) -> Any:
@@ -72,6 +86,12 @@ def _decoded(item: dict[str, Any]) -> Any:
     return ... if item.get("class_name") == "__ellipsis__" else item
 
 
+def _names_file(config: Any) -> bool:
+    return not isinstance(words := config.get("vocabulary"), list | None) and not (
+        isinstance(words, dict) and words.get("class_name") == "__numpy__"
+    )
+
+
 def _refuse_code(item: Any) -> None:
     if isinstance(item, dict) and "class_name" in item:
         kind, module, config = item["class_name"], item.get("module") or "", item.get("config")
@@ -79,7 +99,9 @@ def _refuse_code(item: Any) -> None:
         is_keras, is_path = module.startswith(("keras", "tf_keras")), "." in kind
         is_path |= kind == "function" and "." in str(config)
         is_foreign = is_keras and (is_path or not SAFE_MODULES.match(module))
-        if UNSAFE_CLASSES.search(kind) or is_foreign:
+        # A vocabulary that is given as text is the path of a file.
+        opens_file = kind == "IntegerLookup" and _names_file(config)
+        if UNSAFE_CLASSES.search(kind) or is_foreign or opens_file:
             name = config.get("name", kind) if isinstance(config, dict) else config
             raise MlcError(
                 f"loading {name!r} ({kind}) could run code from the file, which mlc never does. "

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,18 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from mlc import Context, Graph, MlcError
+from mlc import Context, MlcError
 from mlc_ir import Array
 
 from .detect import SAVED_MODEL_FILES
-from .frozen import import_graph_def, read_proto
-from .screen import VARIABLES, node_name, origin
+from .importing import Source
+from .nodes import VARIABLES, Nodes, read_nodes, tensor_name
+from .protos import read_proto
 
 DEFAULT_SIGNATURE = "serving_default"
 
 
-def load(source: Path, context: Context) -> Graph:
+def read(source: Path, context: Context) -> Source:
     if source.is_dir():
         source = next(source / name for name in SAVED_MODEL_FILES if (source / name).is_file())
     meta_graphs = read_proto(source, saved_model_pb2.SavedModel()).meta_graphs
@@ -31,16 +33,16 @@ def load(source: Path, context: Context) -> Graph:
     inputs, outputs = _tensors(signature.inputs), _tensors(signature.outputs)
     folder = source.parent / "variables"
     context.files += [source, *sorted(folder.glob("variables.*"))]
-    keys = _checkpoint_keys(meta_graph.graph_def)
-    checkpoint = _open_checkpoint(folder) if keys else None
+    nodes = read_nodes(meta_graph.graph_def)
+    checkpoint = functools.cache(lambda: _open_checkpoint(folder))
 
-    def stored(node: Any) -> Array | None:
-        if node.op not in VARIABLES or node.name not in keys or checkpoint is None:
-            return None
-        key, part = keys[node.name]
-        return np.asarray(checkpoint.get_tensor(key))[_slices(part)]
+    def value(key: str, part: str) -> Array:
+        if not checkpoint().has_tensor(key):
+            raise MlcError(f"its checkpoint lacks the weight {key!r}")
+        return np.asarray(checkpoint().get_tensor(key))[_slices(part)]
 
-    return import_graph_def(meta_graph.graph_def, inputs, outputs, context, stored)
+    stored = {t: functools.partial(value, *place) for t, place in _checkpoint_keys(nodes).items()}
+    return Source(meta_graph.graph_def, nodes, inputs, outputs, stored)
 
 
 def _signature(signatures: Mapping[str, Any], wanted: str | None) -> Any:
@@ -57,7 +59,7 @@ def _signature(signatures: Mapping[str, Any], wanted: str | None) -> Any:
 def _tensors(infos: Mapping[str, Any]) -> dict[str, str]:
     if composite := [key for key, info in infos.items() if not info.name]:
         raise MlcError(f"{composite[0]!r} is a sparse or ragged tensor, which mlc does not support")
-    return {key: infos[key].name for key in sorted(infos)}
+    return {key: tensor_name(infos[key].name) for key in sorted(infos)}
 
 
 def _open_checkpoint(folder: Path) -> Any:
@@ -72,36 +74,19 @@ def _slices(part: str) -> tuple[Any, ...]:
     return (*(slice(int(r[0]), sum(map(int, r))) if r[1:] else slice(None) for r in ranges), ...)
 
 
-def _checkpoint_keys(graph_def: Any) -> dict[str, tuple[str, str]]:
-    """Variable -> its key and slice in the checkpoint, as the restoring code would assign them."""
-    keys = dict(_restored(graph_def.node))
-    functions = {function.signature.name: function for function in graph_def.library.function}
-    for call in graph_def.node:
-        if "f" in call.attr and (function := functions.get(call.attr["f"].func.name)):
-            parameters = [parameter.name for parameter in function.signature.input_arg]
-            passed = dict(zip(parameters, call.input, strict=False))
-            keys |= {passed.get(name, ""): key for name, key in _restored(function.node_def)}
+def _checkpoint_keys(nodes: Nodes) -> dict[str, tuple[str, str]]:
+    """Tensor -> its key and slice in the checkpoint, as the restoring code would assign them."""
+    keys = {}
+    for node in (node for node in nodes.values() if node.op == "RestoreV2"):
+        with node.blamed():
+            names, parts = (nodes.of(nodes.origin(t))["value"] for t in node.inputs[1:])
+            for index, (name, part) in enumerate(zip(names, parts, strict=True)):
+                keys[f"{node.name}:{index}"] = name.decode(), part.decode()
+    writes = [node for node in nodes.values() if node.op in ("Assign", "AssignVariableOp")]
+    pairs = [[nodes.origin(tensor) for tensor in node.inputs] for node in writes]
+    keys |= {variable: keys[value] for variable, value in pairs if value in keys}
     # Of a Keras 3 variable, a copy is saved: one whose initial value is read from it.
-    nodes = {node.name: node for node in graph_def.node}
-    for node in graph_def.node:
-        if node.op == "AssignVariableOp" and node.input[0] in keys:
-            read = nodes[node_name(origin(nodes, node.input[1]))]
-            if read.op == "ReadVariableOp":
-                keys.setdefault(read.input[0], keys[node.input[0]])
+    for copy, variable in pairs:
+        if copy in keys and nodes.of(variable).op in VARIABLES:
+            keys.setdefault(variable, keys[copy])
     return keys
-
-
-def _restored(node_defs: Sequence[Any]) -> Iterator[tuple[str, tuple[str, str]]]:
-    nodes = {node.name: node for node in node_defs}
-    lists: dict[str, list[Any]] = {}  # of each RestoreV2: its keys and its slices
-    for node in node_defs:
-        if node.op == "RestoreV2":
-            constants = (nodes[node_name(tensor)].attr["value"] for tensor in node.input[1:3])
-            lists[node.name] = [tf.make_ndarray(constant.tensor) for constant in constants]
-    for node in node_defs:
-        if node.op in ("Assign", "AssignVariableOp") and lists:
-            tensor = origin(nodes, node.input[1])
-            if node_name(tensor) in lists:
-                index = int(tensor.split(":")[-1]) if ":" in tensor else 0
-                key, part = (column[index].decode() for column in lists[node_name(tensor)])
-                yield node_name(node.input[0]), (key, part)

@@ -150,7 +150,7 @@ def test_the_command_is_quiet_and_its_artifact_needs_no_tensorflow(tmp_path):
     assert compiled.returncode == 0, compiled.stderr
     assert not any(noise in compiled.stderr for noise in ("WARNING", ".cc:", "oneDNN"))
     np.savez(feed, x=X)
-    hidden = "sys.modules.update(tensorflow=None, tf2onnx=None, keras=None)"
+    hidden = "sys.modules.update(tensorflow=None, keras=None)"
     assert run_mlc("run", artifact, "--inputs", feed, "-o", out, prelude=hidden).returncode == 0
     np.testing.assert_array_equal(np.load(out)["out:0"], X * 2 + 1)
     refused = run_mlc("opt", model, prelude=hidden)

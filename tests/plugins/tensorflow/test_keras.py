@@ -114,17 +114,6 @@ def test_weights_alone(tmp_path):
         mlc.load(path)
 
 
-def test_tflite(tmp_path, backend):
-    model = sequential(layers.Dense(4, lambda x: tf.nn.gelu(x, True)), layers.ReLU(1.0))
-    function = tf.function(model).get_concrete_function(tf.TensorSpec((None, 6, 3), name="x"))
-    data = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
-    (path := tmp_path / "model").write_bytes(data)
-    assert_matches(path, model, backend)
-    path.write_bytes(data[: len(data) // 2])
-    with pytest.raises(mlc.MlcError, match="truncated"):
-        mlc.load(path)
-
-
 @pytest.mark.parametrize(
     ("module", "name"), [("keras.utils", "get_file"), ("keras", "utils.get_file")]
 )

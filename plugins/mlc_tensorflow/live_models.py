@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from mlc import Context, Graph, MlcError, ShapesNeeded
+from mlc import Context, MlcError, ShapesNeeded
+from mlc_ir import Array
 
-from .frozen import import_graph_def
+from .importing import Source
+from .nodes import read_nodes
+from .ops import lookup
+from .ops.table import INDICES, REAL
 
 
-def load(source: Any, context: Context) -> Graph:
+def read(source: Any, context: Context) -> Source:
     if isinstance(source, tf.types.experimental.ConcreteFunction):
-        return _import(source, context)
+        return _read_function(source)
     if isinstance(source, tf.types.experimental.PolymorphicFunction):
-        return _import(_trace_function(source, context), context)
-    return import_keras(source, context)
+        return _read_function(_trace_function(source, context))
+    return read_keras(source, context)
 
 
 def _given_specs(context: Context, free_batch: bool) -> dict[str, Any]:
@@ -45,7 +52,7 @@ def stateful_error(layer: str) -> MlcError:
     )
 
 
-def import_keras(model: Any, context: Context) -> Graph:
+def read_keras(model: Any, context: Context) -> Source:
     for layer in model._flatten_layers():
         if getattr(layer, "stateful", False):
             raise stateful_error(layer.name)
@@ -63,7 +70,7 @@ def import_keras(model: Any, context: Context) -> Graph:
         return model(tensors[0] if is_single else packed, training=False)
 
     function = tf.function(call).get_concrete_function(*specs)
-    return _import(function, context, names, getattr(model, "output_names", None))
+    return _read_function(function, names, getattr(model, "output_names", None))
 
 
 def _keys(structure: Any) -> list[str]:
@@ -72,12 +79,11 @@ def _keys(structure: Any) -> list[str]:
     return sorted(structure) if is_flat else []
 
 
-def _import(
+def _read_function(
     function: Any,
-    context: Context,
     input_names: list[str] | None = None,
     output_names: list[str] | None = None,
-) -> Graph:
+) -> Source:
     count = len(function.inputs) - len(function.captured_inputs)
     fed, results = function.inputs[:count], function.structured_outputs
     specs = tf.nest.flatten(function.structured_input_signature)
@@ -90,17 +96,31 @@ def _import(
     outputs = {name: t.name for name, t in zip(output_names, function.outputs, strict=True)}
     if _keys(results) == output_names:
         outputs = {name: outputs[name] for name in results}
-    placeholders = (tensor.op.name for tensor in function.inputs[len(fed) :])
-    captured = dict(zip(placeholders, function.captured_inputs, strict=True))
     variables = {id(variable.handle): variable for variable in function.graph.variables}
+    stored = {
+        placeholder.name: functools.partial(_contents, variables.get(id(tensor), tensor))
+        for placeholder, tensor in zip(
+            function.inputs[len(fed) :], function.captured_inputs, strict=True
+        )
+    }
+    graph_def = function.graph.as_graph_def()
+    return Source(graph_def, read_nodes(graph_def), inputs, outputs, stored)
 
-    def stored(node: Any) -> Any:
-        if node.name not in captured:
-            return None
-        tensor = captured[node.name]
-        return np.asarray(variables.get(id(tensor), tensor))
 
-    return import_graph_def(function.graph.as_graph_def(), inputs, outputs, context, stored)
+def _contents(captured: Any) -> Array:
+    """Of a tensor, a variable or a lookup table. A table's handle does not tell its dtypes."""
+    if captured.dtype != tf.resource:
+        return np.asarray(captured)
+    for keys, values in itertools.product(INDICES, REAL):
+        with contextlib.suppress(tf.errors.OpError):
+            # A search checks the dtypes. An export with wrong ones would end the process.
+            probe = {"keys": tf.zeros([0], keys), "default_value": tf.zeros([], values)}
+            tf.raw_ops.LookupTableFindV2(table_handle=captured, **probe)
+            columns = tf.raw_ops.LookupTableExportV2(
+                table_handle=captured, Tkeys=keys, Tvalues=values
+            )
+            return lookup.encode(*map(np.asarray, columns))
+    raise MlcError("it uses a resource that is neither a variable nor a table with integer keys")
 
 
 def _distinct(names: list[str] | None, count: int) -> list[str]:
