@@ -69,7 +69,7 @@ class Contest:
 
     def start(self, name: str) -> tuple[Engine, Verdict]:
         """An engine that has run once, and how its outputs compare with the expected ones."""
-        options = vars(self._context.options) | {"plugins": []}
+        options: dict[str, Any] = vars(self._context.options) | {"plugins": []}
         try:
             source = self._for_peer(name) if name in PEERS else self._for_mlc()
             if name not in PEERS:

@@ -19,11 +19,13 @@ Run = Callable[[], dict[str, Any]]
 
 
 def mlc(task: Task) -> Run:
-    import mlc
+    from mlc.compilation import make_context
+    from mlc.model import Model
 
     shapes = {name: array.shape for name, array in task.feed.items() if hasattr(array, "shape")}
     plugins = [import_module(p) if isinstance(p, str) else p for p in task.options["plugins"]]
-    model = mlc.compile(task.source, **task.options | {"input_shapes": shapes, "plugins": plugins})
+    options = task.options | {"input_shapes": shapes, "plugins": plugins}
+    model = Model(task.source, make_context(**options))
     return lambda: model.run(task.feed)
 
 

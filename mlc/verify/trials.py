@@ -118,7 +118,8 @@ def _is_integer(type: Type | None) -> bool:
 
 
 def _made_up(value: Value, type: Type, seed: int, integers: Integers, positive: bool) -> Array:
-    data, random = sample(type, seed), np.random.default_rng(seed)
+    data = sample(type, seed)
+    random: Any = np.random.default_rng(seed)
     if not _is_integer(type) or integers is _ones:
         is_float = "float" in data.dtype.name
         return np.asarray(abs(data) / 4 + 0.1, data.dtype) if positive and is_float else data

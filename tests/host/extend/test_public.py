@@ -55,7 +55,7 @@ def is_exported(module, name):
 
 
 def test_each_module_exports_what_the_page_lists():
-    assert len(MODULES) == 6
+    assert len(MODULES) >= 7
     for module, names in MODULES.items():
         assert names == set(importlib.import_module(module).__all__), module
 

@@ -4,10 +4,11 @@ from support.deploying import dense
 
 
 @pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
+def cache(tmp_path_factory, monkeypatch):
     """Each test starts cold."""
-    monkeypatch.setenv("MLC_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+    folder = tmp_path_factory.mktemp("cold") / "cache"
+    monkeypatch.setenv("MLC_CACHE_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture
