@@ -9,11 +9,14 @@ from pathlib import Path
 from mlc_ir import Array, Graph, MlcError, Type, specialize
 
 from ..extend.context import Context, log
+from ..extend.passes import PORTABLE
 from ..storage import artifact
+from ..storage.fingerprints import built_in
 from ..storage.graph_data import GraphData
 from .artifacts import describe
 from .feeds import batch_of_one, bound_inputs
 from .imported import ImportedModel
+from .pipeline import chosen_passes
 
 FEW_ELEMENTS = 64  # shapes and axes must stay constants
 
@@ -22,7 +25,9 @@ def save_artifact(
     path: Path, model: ImportedModel, types: Mapping[str, Type], context: Context
 ) -> None:
     """The NumPy program takes inputs of these types, with an unknown batch taken as 1."""
-    data, context = GraphData.of(model.imported, context.ops), context.fork(verify=False)
+    is_folded = _stores_new_weights(context)
+    stored, unfolded = (model.portable,) * 2 if is_folded else (model.imported, model.rewritten)
+    data, context = GraphData.of(stored, context.ops), context.fork(verify=False)
     sized = {name: batch_of_one(type) for name, type in types.items()}
 
     def export(file: Path, graph: Graph, offsets: Mapping[int, int]) -> None:
@@ -42,16 +47,24 @@ def save_artifact(
     def write_program(file: Path, offsets: list[int]) -> None:
         pairs = zip(data.arrays, offsets, strict=True)
         with contextlib.suppress(MlcError):
-            return export(
-                file, model.rewritten, {id(a): at for a, at in pairs if a.size > FEW_ELEMENTS}
-            )
+            return export(file, unfolded, {id(a): at for a, at in pairs if a.size > FEW_ELEMENTS})
         try:  # folding may remove what plain NumPy lacks
             export(file, model.portable, {})
         except MlcError as error:
             log.warning("the artifact has no %s: %s", file.name, error)
 
-    artifact.write(path, data, describe(model.imported, context), write_program)
+    artifact.write(path, data, describe(stored, context), write_program)
     model.remember(path)
+
+
+def _stores_new_weights(context: Context) -> bool:
+    """Whether the user turned on a built-in pass that changes the weights, as quantising does.
+
+    Built-in passes may run on their own result. A plugin's might apply twice.
+    """
+    passes = chosen_passes(PORTABLE, context)
+    owners = {context.registry.owner("mlc_passes", each.name) for each in passes}
+    return owners <= built_in().keys() and any(p.max_error and not p.default for p in passes)
 
 
 def _among_constants(graph: Graph, arrays: Mapping[int, Array]) -> dict[int, Array]:

@@ -103,6 +103,16 @@ def test_the_program_shares_the_graphs_weights(tmp_path):
     np.testing.assert_allclose(found["y"], model.run(feed)["y"], 1e-4)
 
 
+def test_weights_that_were_quantised_are_stored_narrow(tmp_path, cache):
+    model = mlc.compile(dense(width=1024), passes=["quantize_weights{bits=4}"])
+    model.save(folder := tmp_path / "a.mlc")
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 0.75 * 1024**2
+    expected = model.run(feed := {"x": rows(1, 1024)})["y"]
+    shutil.rmtree(cache)
+    for run in (mlc.compile(folder).run, runpy.run_path(str(folder / "model.py"))["run"]):
+        np.testing.assert_allclose(run(feed)["y"], expected, atol=1e-4)
+
+
 def test_it_is_written_when_there_can_be_no_program(tmp_path, caplog):
     graph = from_text("graph(%x: f32[n,m]) { %y = neg(%x) return %y }")
     mlc.compile(graph).save(tmp_path / "a.mlc")

@@ -1,5 +1,6 @@
 """The inputs that --verify makes up."""
 
+import numpy as np
 import pytest
 
 import mlc
@@ -21,7 +22,7 @@ def rewriting(pattern, replacement):
 @pytest.mark.parametrize(
     ("model", "rule"),
     [
-        (MASKED, rewriting(lambda op, x, m: x * op.cast(m, to="float32"), lambda op, x: x)),
+        (MASKED, rewriting(lambda op, x, m: x * op.cast(m, to=np.float32), lambda op, x: x)),
         (
             MASKED,
             rewriting(
