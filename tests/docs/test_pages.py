@@ -11,7 +11,8 @@ from support import deploying
 from support.manual import follow
 from support.paths import ROOT
 
-PAGES = [ROOT / "docs" / f"{name}.md" for name in ("ir", "ops", "plugins", "profiling")]
+NAMES = "artifacts cli deploy ir numpy ops plugins profiling python ../CONTRIBUTING"
+PAGES = [ROOT / "docs" / f"{name}.md" for name in NAMES.split()]
 # Commands that a test cannot run, and what runs them instead.
 ELSEWHERE = {
     r"pip install|pytest examples/": "test_examples.py builds the packages and runs their tests",
