@@ -12,7 +12,7 @@ import numpy as np
 from .errors import BAD_OPERANDS, MlcError, NotStatic, blame
 from .graph import Graph, Node, Value
 from .inference import FEW_ELEMENTS, check_results, infer_types, stand_ins
-from .op import ELEMENTWISE, IMPURE, INLINE, Op, as_list, takes_text
+from .op import ELEMENTWISE, IMPURE, INLINE, Op, as_list, read_attribute
 from .types import Array, Type
 
 # Folding may make a constant of this many elements, or one as large as its operands together.
@@ -48,10 +48,10 @@ class Builder:
 
         def call(*inputs: Any, **attrs: Any) -> Any:
             for key in attrs.keys() & op.attrs.keys():  # slips that a type rule may not notice
-                if isinstance(a := attrs[key], Value) or (
-                    type(a) is str and not takes_text(op, key)
-                ):
-                    raise op._misuse(f"the attribute {key} cannot be {a!r:.40}")
+                if isinstance(attrs[key], Value):
+                    raise op._misuse(f"the attribute {key} cannot be {attrs[key]!r:.40}")
+                if type(attrs[key]) is str:
+                    attrs[key] = read_attribute(op, key, attrs[key])
             results = self.emit(op, inputs, attrs)
             return results[0] if len(results) == 1 else results
 

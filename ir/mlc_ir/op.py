@@ -7,6 +7,7 @@ values for arrays, and returns a type or a list of them.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -115,12 +116,17 @@ def annotation(function: Function, name: str) -> Any:
 
 
 @functools.lru_cache(1024)
-def takes_text(op: Op, key: str) -> bool:
-    """False only where an attribute's annotation rules a string out."""
+def read_attribute(op: Op, key: str, text: str) -> Any:
+    """What a string means for an attribute: itself, or a dtype, unless the annotation forbids."""
     function = op.decompose or op.evaluate
     words = set(re.findall(r"\w+", hint_text(annotation(function, key)) if function else "Any"))
     is_fill = (op.name, key) == ("pad", "value")  # a float, except for a tensor of strings
-    return is_fill or not words <= {"bool", "int", "float", "tuple", "dtype", "Graph", "None"}
+    if is_fill or not words <= {"bool", "int", "float", "tuple", "dtype", "Graph", "None"}:
+        return text
+    if "dtype" in words:
+        with contextlib.suppress(TypeError):
+            return np.dtype(text)
+    raise op._misuse(f"the attribute {key} cannot be {text!r:.40}")
 
 
 def hint_text(hint: Any) -> str:

@@ -48,7 +48,7 @@ def test_signatures(name, signature):
         (lambda op, x: op.reduce_sum(x, axes=1), r"Expected: reduce_sum\(x, \*, axes: tuple"),
         (lambda op, x: op.exp(op.neg(x).producer), r"not a Node. Expected: exp\(x\)"),
         (lambda op, x: op.reshape(x, shape=x), r"Expected: reshape\(x, \*, shape: tuple"),
-        (lambda op, x: op.cast(x, to="float16"), r"to cannot be 'float16'.*Expected: cast\("),
+        (lambda op, x: op.cast(x, to="flaot16"), r"to cannot be 'flaot16'.*Expected: cast\("),
         (lambda op, x: op.elu(x, alpha=x), r"alpha cannot be <%x.*Expected: elu\("),
     ],
 )
@@ -56,3 +56,9 @@ def test_a_wrong_call_says_what_was_expected(call, message):
     graph = mlc.Graph()
     with pytest.raises(mlc.MlcError, match=message):
         call(graph.builder(), graph.add_input("x", mlc.Type("float32", (2, 2))))
+
+
+def test_a_dtype_may_be_given_by_its_name():
+    graph = mlc.Graph()
+    y = graph.builder().cast(graph.add_input("x", mlc.Type("float32", [2])), to="float16")
+    assert y.producer.attrs["to"].itemsize == 2
