@@ -13,27 +13,12 @@ from ..extend.pass_options import named_passes
 from ..extend.registry import Registry
 
 EVERYWHERE = [
-    click.Option(
-        ["--plugin", "plugins"],
-        metavar="FILE.py",
-        multiple=True,
-        expose_value=False,
-        help="Load a plugin from a file. May be repeated.",
-    ),
-    click.Option(
-        ["--pass", "passes"],
-        metavar="'NAME{OPTION=VALUE}'",
-        multiple=True,
-        expose_value=False,
-        help="Turn on or configure a pass that `mlc plugins` lists. May be repeated.",
-    ),
-    click.Option(
-        ["--skip-pass", "skip_passes"],
-        metavar="NAME",
-        multiple=True,
-        expose_value=False,
-        help="Leave out a pass that `mlc plugins` lists. May be repeated.",
-    ),
+    click.Option([flag, name], metavar=metavar, multiple=True, expose_value=False, help=text)
+    for flag, name, metavar, text in [
+        ("--plugin", "plugins", "FILE.py", "Load a plugin from a file. May be repeated."),
+        ("--pass", "passes", "'NAME{X=1}'", "Turn on or configure a pass. May be repeated."),
+        ("--skip-pass", "skip_passes", "NAME", "Leave out a pass. May be repeated."),
+    ]
 ]
 
 

@@ -56,17 +56,9 @@ def _name_of(plugin: Any) -> str:
     return getattr(plugin, "__name__", type(plugin).__name__)
 
 
-class _Manager(pluggy.PluginManager):
-    def parse_hookimpl_opts(self, plugin: Any, name: str) -> Any:
-        """Every compilation asks this of each name in each plugin, and few are functions."""
-        if isinstance(plugin, ModuleType) and not callable(vars(plugin).get(name)):
-            return None
-        return super().parse_hookimpl_opts(plugin, name)
-
-
 class Registry:
     def __init__(self, plugins: Iterable[Any] = ()) -> None:
-        self.manager = _Manager("mlc")
+        self.manager = pluggy.PluginManager("mlc")
         self.manager.add_hookspecs(hooks)
         self._owners: dict[tuple[str, str], str] = {("mlc_ops", op): "host" for op in CORE_OPS}
         for entry in _installed():
