@@ -4,8 +4,8 @@ Weights lose their zero point when they are packed. Where one then does not fit 
 would let a 16-bit sum overflow, it is clipped, and what was cut off is added in *extra* steps.
 Trained weights need few of those, and any weights give the exact sum.
 
-A panel is the sum of each column, a line that says where its extra steps are, and its quads. An
-extra step is a place in the row and a quad for each column.
+A panel is the sum of each column, a line that says where the extra steps of each of its vectors
+are, and its quads. An extra step is a place in the row, and a vector of quads.
 """
 
 from __future__ import annotations
@@ -59,15 +59,15 @@ def _words(quads: Array) -> Array:
 
 
 def _extras(rest: Array, dot: Dot) -> tuple[Array, Array]:
-    """The steps that add weights [depth, columns], in the order of their panels, and those."""
-    quads = rest.reshape(-1, QUAD, rest.shape[1] // dot.width, dot.width)
-    index, panel = np.nonzero(quads.any(1).any(-1))
-    left, steps = quads[index, :, panel], [np.zeros((0, 2 + dot.width), I32)]
+    """The steps that add weights [depth, columns], in the order of their vectors, and those."""
+    quads = rest.reshape(-1, QUAD, rest.shape[1] // dot.lanes, dot.lanes)
+    index, vector = np.nonzero(quads.any(1).any(-1))
+    left, steps = quads[index, :, vector], [np.zeros((0, 2 + dot.lanes), I32)]
     while len(left):
-        part = _clipped(left.reshape(-1, dot.width), int(dot.in_pairs)).reshape(left.shape)
-        steps.append(np.column_stack([panel, index * QUAD, _words(part)]).astype(I32))
+        part = _clipped(left.reshape(-1, dot.lanes), int(dot.in_pairs)).reshape(left.shape)
+        steps.append(np.column_stack([vector, index * QUAD, _words(part)]).astype(I32))
         more = (left != part).any((1, 2))
-        left, index, panel = (left - part)[more], index[more], panel[more]
+        left, index, vector = (left - part)[more], index[more], vector[more]
     table = np.concatenate(steps)
     table = table[np.argsort(table[:, 0], kind="stable")]
     return table[:, 1:], table[:, 0]
@@ -90,7 +90,8 @@ def _best_run(weights: Array, zero: Array, dot: Dot) -> int:
     sample = np.concatenate(parts)
 
     def cycles(run: int) -> float:
-        extras = (sample != _clipped(sample, run)).reshape(-1, QUAD * dot.width).any(1).mean()
+        extras = (sample != _clipped(sample, run)).reshape(-1, QUAD, dot.vectors, dot.lanes)
+        extras = extras.any(1).any(-1).mean()
         return float(RUN_CYCLES[run] + EXTRA_CYCLES * extras)
 
     return min((run for run in RUN_CYCLES if run == 1 or depth % (QUAD * run) == 0), key=cycles)
@@ -115,11 +116,13 @@ def _pack(s: Schedule, weights: Array, zero: Array, run: int, shape: tuple[int, 
         some[:, head:] = words.swapaxes(0, 1).reshape(len(some), -1)
         table, owner = _extras(whole - kept, dot)
         extras.append(table.ravel())
-        owners.append(owner + first)
-    ends = panels.size + (1 + width) * np.searchsorted(np.concatenate(owners), range(count + 1))
-    starts = np.arange(count) * size
-    panels[:, width], panels[:, width + 1] = ends[:-1] - starts, ends[1:] - starts
-    return np.concatenate([panels.ravel(), *extras], out=s.context.cache.empty((ends[-1],), I32))
+        owners.append(owner + first * dot.vectors)
+    index = np.arange(count)[:, None]
+    before = np.searchsorted(np.concatenate(owners), index * dot.vectors + range(dot.vectors + 1))
+    bounds = panels.size + (1 + dot.lanes) * before
+    panels[:, width : width + dot.vectors + 1] = bounds - index * size
+    result = s.context.cache.empty((bounds[-1, -1],), I32)
+    return np.concatenate([panels.ravel(), *extras], out=result)
 
 
 def _start(k: Strip, panel: Val, row: Val | int, is_signed: bool) -> Val:
@@ -128,10 +131,9 @@ def _start(k: Strip, panel: Val, row: Val | int, is_signed: bool) -> Val:
     return k.dot.row(panel) * (k.dot.offset - zero.convert("zext", I32))
 
 
-def _extra_steps(k: Strip, panel: Val) -> tuple[Val, Val]:
-    """Their bounds, in words from the panel's start."""
-    first, last = ((at(panel, I32) + (k.dot.width + i)).load() for i in (0, 1))
-    return first.convert("sext", I64), last.convert("sext", I64)
+def _extra_steps(k: Strip, panel: Val, vector: int) -> Val:
+    """Where those of a vector start, in words from the panel's start."""
+    return (at(panel, I32) + (k.dot.width + vector)).load().convert("sext", I64)
 
 
 def _add_quads(k: Strip, sums: list[Var], rows: list[Val], d: Val, weights: list[Val]) -> None:
@@ -145,10 +147,18 @@ def _add_quads(k: Strip, sums: list[Var], rows: list[Val], d: Val, weights: list
         total.value = dot.pinned(total.value + dot.whole(partial)) if dot.in_pairs else partial
 
 
-def _add_extras(k: Strip, sums: list[Var], rows: list[Val], panel: Val) -> None:
-    with k.range(*_extra_steps(k, panel), 1 + k.dot.width) as word:
-        step = at(panel, I32) + word
-        _add_quads(k, sums, rows, step.load().convert("sext", I64), [k.dot.row(step + 1)])
+def _store_with_extras(
+    k: Strip, sums: list[Val], rows: list[Val], panel: Val, places: list[Val]
+) -> None:
+    lanes = k.dot.lanes
+    for vector in range(k.dot.vectors):
+        some = [Var([*total][vector]) for total in sums]
+        first, last = (_extra_steps(k, panel, vector + i) for i in (0, 1))
+        with k.range(first, last, 1 + lanes) as word:
+            step = at(panel, I32) + word
+            _add_quads(k, some, rows, step.load().convert("sext", I64), [(step + 1).load(lanes)])
+        for total, place in zip(some, places, strict=True):
+            [*place][vector].store(total.value)
 
 
 @generator
@@ -159,7 +169,7 @@ def integer_row(dot: Dot, run: int, is_signed: bool) -> Strip:
     sums = [Var(_start(k, panel, 0, is_signed)) for panel in panels]
     for panel in panels:
         k.prefetch_beside(panel, head)
-        k.prefetch(at(panel, I32) + _extra_steps(k, panel)[0])
+        k.prefetch(at(panel, I32) + _extra_steps(k, panel, 0))
     with k.range(0, k.depth, QUAD * quads, empty=False) as d:
         for total, panel in zip(sums, panels, strict=True):
             b = panel + head + d * dot.width
@@ -168,8 +178,7 @@ def integer_row(dot: Dot, run: int, is_signed: bool) -> Strip:
                 k, [total], [k.a], d, [dot.row(b + QUAD * i * dot.width) for i in range(quads)]
             )
     for index, (total, panel) in enumerate(zip(sums, panels, strict=True)):
-        _add_extras(k, [total], [k.a], panel)
-        k.sums(0, index).store(total.value)
+        _store_with_extras(k, [total.value], [k.a], panel, [k.sums(0, index)])
     return k
 
 
@@ -205,16 +214,13 @@ def integer_rows(dot: Dot, run: int, is_signed: bool) -> Strip:
                 for place, some in zip(places, partials, strict=True):
                     assert some is not None
                     place.store(place.load_in_order(dot.lanes) + dot.whole(some))
-        if run > 2:
-            sums = [Var(place.load(dot.lanes)) for place in places]
-        _add_extras(k, sums, rows, panel)
-        for place, total in zip(places, sums, strict=True):
-            place.store(total.value)
+        totals = [p.load(dot.lanes) for p in places] if run > 2 else [t.value for t in sums]
+        _store_with_extras(k, totals, rows, panel, places)
 
     steps = (k.rows + (height - 1)) // height * (k.depth // (QUAD * quads))
     with k.range(0, k.panels, empty=False) as index:
         panel, fetch = k.b + index * k.b_panel, k.fetcher(index, steps, lines)
-        k.prefetch(at(panel, I32) + _extra_steps(k, panel)[0])
+        k.prefetch(at(panel, I32) + _extra_steps(k, panel, 0))
         k.tiles(height, tile)
     return k
 
