@@ -168,12 +168,11 @@ def integer_row(dot: Dot, run: int, is_signed: bool) -> Strip:
     panels = k.all_panels()
     sums = [Var(_start(k, panel, 0, is_signed)) for panel in panels]
     for panel in panels:
-        k.prefetch_beside(panel, head)
+        k.prefetch_beside(panel, 8 * LINE)  # the CPU follows a stream faster than prefetches do
         k.prefetch(at(panel, I32) + _extra_steps(k, panel, 0))
     with k.range(0, k.depth, QUAD * quads, empty=False) as d:
         for total, panel in zip(sums, panels, strict=True):
             b = panel + head + d * dot.width
-            k.prefetch_beside(b, QUAD * quads * dot.width)
             _add_quads(
                 k, [total], [k.a], d, [dot.row(b + QUAD * i * dot.width) for i in range(quads)]
             )
