@@ -21,6 +21,7 @@ from .custom import emit_foreign, flexbuffer_options
 from .model import Model, Operator, Subgraph, Tensor
 from .operators import OPERATORS, mediapipe
 from .operators.recurrent import STATES
+from .operators.stablehlo import COMBINERS
 from .quantisation import emit_operator
 
 MAX_DEPTH, MAX_OPERATORS = 20, 1_000_000  # with each call of a subgraph counted
@@ -288,12 +289,30 @@ def _assign_variable(scope: Scope, node: Operator, handle: Handle, value: Value)
     return []
 
 
+def _combining(option: str) -> Callable[..., list[Value]]:
+    """For an operator whose subgraph combines two elements."""
+
+    def entry(scope: Scope, node: Operator, *operands: Value) -> list[Value]:
+        body = _called(scope.model, node, option)
+        combine = "" if body.outputs == body.inputs[1:] else None
+        if len(body.operators) == 1 and set(body.operators[0].inputs) == set(body.inputs):
+            combine = COMBINERS.get(body.operators[0].kind)
+        if combine is None:
+            raise MlcError("its subgraph must be a sum, a product, a maximum or a minimum")
+        node = replace(node, options={**node.options, "combine": combine})
+        return emit_operator(scope.op, node, list(operands))
+
+    return entry
+
+
 STRUCTURAL: dict[str, Callable[..., list[Any]]] = {
     "ASSIGN_VARIABLE": _assign_variable,
     "CALL_ONCE": lambda scope, node: [],  # it has given the variables their defaults
     "IF": _if,
     "READ_VARIABLE": _read_variable,
     "STABLEHLO_COMPOSITE": lambda scope, node, *inputs: scope.call(node, "decomposition", inputs),
+    "STABLEHLO_REDUCE_WINDOW": _combining("body"),
+    "STABLEHLO_SCATTER": _combining("update_computation"),
     "VAR_HANDLE": lambda scope, node: [_handle(node)],
     "WHILE": _while,
 }

@@ -457,6 +457,16 @@ def _(d, kind):
     return [x, d.ints(at, d.pick("int32", "int64"))], [like(x)], settings
 
 
+@case("STABLEHLO_GATHER")
+def _(d, kind):
+    x, collapsed = d.tensor(d.dtype("float32 int32"), (3, 4, 5)), d.int(0, 2)
+    sizes = [1 if axis == collapsed else d.int(1, 3) for axis in range(3)]
+    settings = {"offsetDims": [2, 3], "collapsedSliceDims": [collapsed], "sliceSizes": sizes}
+    settings |= {"startIndexMap": d.pick([0, 2], [1, 0]), "indexVectorDim": 2}
+    at = d.ints(d.random.integers(0, 6, (2, 3, 2)), "int64")
+    return [x, at], [result(x.data.dtype, (1,) * 4)], options("StablehloGather", **settings)
+
+
 @case("GATHER_ND SCATTER_ND")
 def _(d, kind):
     dtype, shape = d.dtype("float32 int32 int64"), d.shape(1)

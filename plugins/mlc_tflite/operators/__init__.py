@@ -15,12 +15,21 @@ from typing import Any
 
 from mlc_ir import Builder, NotStatic, Type, Value
 
-from . import detection, elementwise, indexing, layers, mediapipe, recurrent, shapes
+from . import detection, elementwise, indexing, layers, mediapipe, recurrent, shapes, stablehlo
 from .common import CLAMPS, activated
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     kind: entry
-    for module in (elementwise, shapes, indexing, layers, recurrent, detection, mediapipe)
+    for module in (
+        elementwise,
+        shapes,
+        indexing,
+        layers,
+        recurrent,
+        detection,
+        mediapipe,
+        stablehlo,
+    )
     for kind, entry in module.OPERATORS.items()
 }
 FUSED = "fused_activation_function"

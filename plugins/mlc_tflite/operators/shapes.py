@@ -95,36 +95,19 @@ def _pairs(paddings: Value) -> list[Ints]:
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
-def _padded(op: Builder, x: Value, pads: list[Ints], value: Value | None) -> Value:
+def padded(op: Builder, x: Value, pads: list[Ints], value: Value | None) -> Value:
     if value is None or value.const is not None:
         return op.pad(x, pads=pads, value=value.array.item() if value else 0)
     inside = op.pad(filled(op, x.shape, True, bool), pads=pads)
     return op.where(inside, op.pad(x, pads=pads), op.reshape(value, shape=()))
 
 
-def _dilated(op: Builder, x: Value, steps: list[int], value: Value) -> Value:
+def dilated(op: Builder, x: Value, steps: list[int], value: Value) -> Value:
     for axis, step in enumerate(steps):
         if step != 1 and (size := x.shape[axis]):
             at = positions((size - 1) * step + 1, axis, x.rank)
             spread = op.gather(x, at.reshape(-1) // step, axis=axis)
             x = op.where(at % step == 0, spread, op.reshape(value, shape=()))
-    return x
-
-
-def _stablehlo_pad(
-    op: Builder,
-    x: Value,
-    value: Value,
-    *,
-    edge_padding_low: Ints,
-    edge_padding_high: Ints,
-    interior_padding: Ints,
-) -> Value:
-    pads = list(zip(edge_padding_low, edge_padding_high, strict=True))
-    x = _dilated(op, x, [gap + 1 for gap in interior_padding], value)
-    x = _padded(op, x, [(max(low, 0), max(high, 0)) for low, high in pads], value)
-    for axis, (low, high) in enumerate(pads):  # a negative pad crops
-        x = part(op, x, max(-low, 0), min(high, 0) or None, axis)
     return x
 
 
@@ -183,7 +166,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
         op.concat(*parts, axis=axis) if parts[0].rank else stack(op, *parts)
     ),
     "DEPTH_TO_SPACE": _depth_to_space,
-    "DILATE": lambda op, x, steps, value: _dilated(op, x, ints(steps), value),
+    "DILATE": lambda op, x, steps, value: dilated(op, x, ints(steps), value),
     "EXPAND_DIMS": lambda op, x, axis: op.unsqueeze(x, axes=(integer(axis),)),
     "FILL": lambda op, shape, value: op.broadcast(op.reshape(value, shape=()), shape=ints(shape)),
     "MATRIX_DIAG": lambda op, x: _set_diagonal(
@@ -194,8 +177,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
         x, pads=_pairs(paddings), mode=mode.lower()
     ),
     "PACK": stack,
-    "PAD": lambda op, x, paddings, value=None: _padded(op, x, _pairs(paddings), value),
-    "PADV2": lambda op, x, paddings, value=None: _padded(op, x, _pairs(paddings), value),
+    "PAD": lambda op, x, paddings, value=None: padded(op, x, _pairs(paddings), value),
+    "PADV2": lambda op, x, paddings, value=None: padded(op, x, _pairs(paddings), value),
     "RANGE": lambda op, start, limit, delta: op.arange(start, limit, delta),
     "RANK": lambda op, x: op.const(x.rank, np.int32),
     "RESHAPE": _reshape,
@@ -207,7 +190,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "SPLIT": _split,
     "SPLIT_V": _split_v,
     "SQUEEZE": _squeeze,
-    "STABLEHLO_PAD": _stablehlo_pad,
     "STRIDED_SLICE": _strided_slice,
     "TILE": lambda op, x, repeats: op.tile(x, np.array(ints(repeats), np.int64)),
     "TRANSPOSE": lambda op, x, perm: op.transpose(

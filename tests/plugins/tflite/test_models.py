@@ -67,6 +67,7 @@ def test_no_operator_is_lost_or_untested():
     assert set(RELEASED.split()) <= {*OPERATORS, *STRUCTURAL}
     builtins = {kind for kind in OPERATORS if kind.isupper()}
     tested_here = {"DENSIFY", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
+    tested_here |= {"STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER"}
     assert builtins - CASES.keys() == tested_here
 
 
@@ -185,6 +186,34 @@ def test_composites_are_their_decompositions(write, backend):
     )
     with pytest.raises(mlc.MlcError, match="too deeply"):
         mlc.load(write(Subgraph([composite(Tensor(X), 0)])))
+
+
+def combiner(kind):
+    pair = [Tensor(np.zeros((), np.float32)) for _ in range(2)]
+    return Subgraph([binary(f"STABLEHLO_{kind}", *pair)]) if kind else Subgraph([], pair, pair[1:])
+
+
+@pytest.mark.parametrize("kind", ["", "ADD", "MAXIMUM"])
+def test_stablehlo_scatter(write, backend, kind):
+    settings = options("StablehloScatter", updateWindowDims=[1], insertedWindowDims=[0])
+    settings.scatterDimsToOperandDims, settings.indexVectorDim = [0, 1], 1
+    settings.updateComputationSubgraphIndex = 1
+    at = Tensor(np.array([[1, 1], [0, 0], [7, 0]]))
+    operands = [Tensor(X), at, Tensor(X.reshape(3, 2) * 3)]
+    main = Subgraph([Operator("STABLEHLO_SCATTER", operands, [result()], settings)])
+    check(write(main, combiner(kind)), main, backend)
+
+
+@pytest.mark.parametrize("kind", ["ADD", "MULTIPLY", "MINIMUM"])
+def test_stablehlo_reduce_window(write, backend, kind):
+    window = {"windowDimensions": [2, 3], "windowStrides": [1, 2], "windowDilations": [2, 1]}
+    window |= {"baseDilations": [2, 1], "padding": [1, 0, 1, 2], "bodySubgraphIndex": 1}
+    operands, settings = (
+        [Tensor(X), constant(0.5, "f4")],
+        options("StablehloReduceWindow", **window),
+    )
+    main = Subgraph([Operator("STABLEHLO_REDUCE_WINDOW", operands, [result()], settings)])
+    check(write(main, combiner(kind)), main, backend)
 
 
 def sparse(dense, block):
