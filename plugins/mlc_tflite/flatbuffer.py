@@ -31,6 +31,7 @@ ENUMS = {
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
 }
 BLOCKWISE = 2  # among the kinds of QuantizationDetails
+QUANT_SPEC = 14  # the slot of an option that is newer than the `tflite` package
 
 
 def parse(data: bytes) -> Model:
@@ -195,6 +196,8 @@ def _options(operator: Any) -> dict[str, Any]:
     for field in ("BuiltinOptions", "BuiltinOptions2"):
         name = _names(getattr(tflite, field)).get(getattr(operator, f"{field}Type")(), "NONE")
         if name != "NONE" and (union := getattr(operator, field)()):
+            if name == "FullyConnectedOptions" and union.Offset(QUANT_SPEC):
+                raise MlcError("a FULLY_CONNECTED has a quant_spec, which is not supported")
             table = _member(name, union)
             options |= {key: _option(table, m, key) for m, key in _fields(type(table)).items()}
     return options

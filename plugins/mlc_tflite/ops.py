@@ -39,7 +39,9 @@ def dynamic_range(op: Builder, x: Value, *, width: int = 0, asymmetric: bool = F
     if asymmetric:
         zero = -128 - op.round(low / scale)
         steps, zero = op.clip(steps + zero, -128, 127), op.cast(zero, to=int8)
-    return op.reshape(op.dequantize_linear(op.cast(steps, to=int8), scale, zero), shape=x.shape)
+    factors = [each and op.reshape(each, shape=(-1,)) for each in (scale, zero)]
+    rounded = op.dequantize_linear(op.cast(steps, to=int8), *factors, axis=0)
+    return op.reshape(rounded, shape=x.shape)
 
 
 def _spectrum_type(x: Value, *, lengths: tuple[int, int]) -> Type:

@@ -274,6 +274,13 @@ def test_an_operator_that_waits_for_sizes_is_saved(write, tmp_path, kind):
     assert_agree(got, LiteRT(path.read_bytes()).run(main.feed), steps=1)
 
 
+def test_an_unknown_kind_of_arithmetic_is_refused(write):
+    layer = drawn("FULLY_CONNECTED", 4)
+    layer.options.quantSpec = list(flexbuffers.Dumps({"spec": "any"}))
+    with pytest.raises(mlc.MlcError, match="quant_spec"):
+        mlc.load(write(Subgraph([layer])))
+
+
 def test_random_operators(write):
     shape, logits = constant([4000], "int32"), constant(np.log([[0.2, 0.8]]), "float32")
     operators = [
