@@ -45,9 +45,22 @@ def _importer(name: str, accepts: Callable[[Any], bool], module: str) -> mlc.Imp
     return mlc.Importer(name, accepts, load, mlc.Reference("TensorFlow", run))
 
 
+def _load_pipeline(source: Any, context: mlc.Context) -> mlc.Graph:
+    """A tf.data pipeline is no model: its GraphDef goes to the importer that takes those."""
+    from .containment import contained_tensorflow
+
+    with contained_tensorflow(source):
+        from tensorflow.core.framework.graph_pb2 import GraphDef
+
+        from .protos import read_proto
+
+        return context.load(read_proto(source, GraphDef()))
+
+
 @mlc.hookimpl
 def mlc_importers() -> list[mlc.Importer]:
-    return [_importer(name, *entry) for name, entry in FORMATS.items()]
+    models = [_importer(name, *entry) for name, entry in FORMATS.items()]
+    return [*models, mlc.Importer("tfdata_file", detect.is_pipeline_file, _load_pipeline)]
 
 
 @mlc.hookimpl

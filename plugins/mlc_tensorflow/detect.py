@@ -55,9 +55,16 @@ def is_saved_model(source: Any) -> bool:
 def is_graph_def(source: Any) -> bool:
     if _is_object_of(source, "tensorflow.core.framework.graph_pb2", "GraphDef"):
         return all(node.op != "_Retval" for node in source.node)
+    return _is_graph_def_file(source) and not _holds(source, PIPELINE_END)
+
+
+def is_pipeline_file(source: Any) -> bool:
+    return _is_graph_def_file(source) and _holds(source, PIPELINE_END)
+
+
+def _is_graph_def_file(source: Any) -> bool:
     start = head(source)
-    looks_so = GRAPH_DEF.match(start) or GRAPH_DEF_TEXT.match(as_text(start))
-    return bool(looks_so) and not _holds(source, PIPELINE_END)
+    return bool(GRAPH_DEF.match(start) or GRAPH_DEF_TEXT.match(as_text(start)))
 
 
 def is_keras_file(source: Any) -> bool:

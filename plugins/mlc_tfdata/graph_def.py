@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-import json
-import mmap
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,33 +12,15 @@ from mlc import Context, Graph, MlcError, Node, Type, Value
 from . import nodes
 from .nodes import DOMAIN, message, pack, unpack
 
-BINARY_START = re.compile(
-    rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\n[\x01-\x7f][\w./-]+\x12[\x01-\x7f][A-Z_]"
-)
-TEXT_START = re.compile(r"(?:\s|#.*\n)*+(?:node|versions|library)\s*:?\s*[{<]")
-# A pipeline ends in this op, which the GraphDef of a model never has. The last is UTF-16.
-RETVAL = re.compile(rb"\x12\x07_Retval|op\s*:\s*[\"']_Retval|_\0R\0e\0t\0v\0a\0l")
-
 
 def accepts(source: Any) -> bool:
-    if not isinstance(source, Path):
-        module = sys.modules.get("tensorflow.core.framework.graph_pb2")
-        is_graph_def = isinstance(source, getattr(module, "GraphDef", ()))
-        return is_graph_def and any(node.op == "_Retval" for node in source.node)
-    if not source.is_file() or not source.stat().st_size:
-        return False
-    with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data[: 1 << 14]
-        is_graph_def = bool(BINARY_START.match(start) or TEXT_START.match(_text(start)))
-        return is_graph_def and bool(RETVAL.search(data))
+    """A GraphDef object that ends as no model does. The TensorFlow plugin reads files into one."""
+    module = sys.modules.get("tensorflow.core.framework.graph_pb2")
+    is_graph_def = isinstance(source, getattr(module, "GraphDef", ()))
+    return is_graph_def and any(node.op == "_Retval" for node in source.node)
 
 
-def _text(data: bytes) -> str:
-    return data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
-
-
-def load(source: Any, context: Context) -> Graph:
-    graph_def = _read(source) if isinstance(source, Path) else source
+def load(graph_def: Any, context: Context) -> Graph:
     defs = {node.name: (position, node) for position, node in enumerate(graph_def.node)}
     edges = {name: [_edge(text) for text in node.input] for name, (_, node) in defs.items()}
     if len(defs) < len(graph_def.node):
@@ -66,19 +45,6 @@ def load(source: Any, context: Context) -> Graph:
     # What nothing reads is a fetch, and so outlives every pass.
     graph.set_outputs({n: r[0] for n, r in results.items() if not any(v.uses for v in r)})
     return graph
-
-
-def _read(path: Path) -> Any:
-    graph_def, data = message("graph", "GraphDef"), path.read_bytes()
-    from google.protobuf import message as protobuf
-    from google.protobuf import text_format
-
-    try:
-        if BINARY_START.match(data):
-            return graph_def.FromString(data)
-        return text_format.Parse(_text(data), graph_def)
-    except (protobuf.DecodeError, text_format.ParseError) as error:
-        raise MlcError(f"{path} is truncated or damaged ({str(error)[:200]})") from None
 
 
 def _edge(text: str) -> tuple[str, int]:
