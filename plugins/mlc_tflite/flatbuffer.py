@@ -184,22 +184,26 @@ def _blockwise(table: Any, tensor: Tensor, tensors: list[Tensor]) -> Quantisatio
 
 
 @cache
-def _fields(options: type) -> dict[str, str]:
+def _fields(name: str) -> dict[str, str]:
     """The schema's name for each accessor of a generated class."""
-    methods = [m for m in vars(options) if not re.search(r"^_|^Init$|^GetRootAs|HasIdentifier", m)]
+    methods = [
+        m
+        for m in vars(getattr(tflite, name))
+        if not re.search(r"^_|^Init$|^GetRootAs|HasIdentifier", m)
+    ]
     derived = {f"{m}{suffix}" for m in methods for suffix in ("AsNumpy", "Length", "IsNone")}
     return {m: re.sub(r"\B([A-Z])", r"_\1", m).lower() for m in methods if m not in derived}
 
 
 def _options(operator: Any) -> dict[str, Any]:
-    options = {}
+    options: dict[str, Any] = {}
     for field in ("BuiltinOptions", "BuiltinOptions2"):
         name = _names(getattr(tflite, field)).get(getattr(operator, f"{field}Type")(), "NONE")
         if name != "NONE" and (union := getattr(operator, field)()):
             if name == "FullyConnectedOptions" and union.Offset(QUANT_SPEC):
                 raise MlcError("a FULLY_CONNECTED has a quant_spec, which is not supported")
             table = _member(name, union)
-            options |= {key: _option(table, m, key) for m, key in _fields(type(table)).items()}
+            options |= {key: _option(table, m, key) for m, key in _fields(name).items()}
     return options
 
 

@@ -40,7 +40,7 @@ def integer_lstm(
     `scales` has a factor for each of them, and last that of the hidden values. `zeros` are the
     zero points of x, h and the hidden values. `cell_bits` is the cell's number of fraction bits.
     """
-    w = [each if each is None else each.astype(np.int64) for each in weights]
+    w: list[Any] = [each if each is None else each.astype(np.int64) for each in weights]
     w += [None] * (21 - len(w))
     has_norm = w[18] is not None
     sigmoid, tanh, cell_tanh = tables
