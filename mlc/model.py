@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,21 +16,27 @@ from mlc_ir import Graph, MlcError, Type
 
 from .compilation import make_context
 from .compiler.artifacts import with_stored_options
-from .compiler.feeds import check_feed, check_shapes, shapes_of
+from .compiler.family import Family
+from .compiler.feeds import as_they_are, check_feed, check_shapes, expectations, shapes_of
 from .compiler.imported import ImportedModel
 from .compiler.loading import as_source
 from .compiler.plan import Plan
-from .compiler.planner import plan_for
+from .compiler.planner import WholeModel
 from .compiler.saving import save_artifact
 from .extend.context import Context, Remark
 from .extend.formats import ShapesNeeded
 from .storage.graph_data import GraphData
+from .stream import Carry, Stream
 from .system.locking import compiling
 from .system.machine import usable_cores
 
-# The plans that a model keeps. The latest stays whatever its size.
-MAX_PLANS = 16
-MAX_PLAN_BYTES = 1 << 30  # of working memory
+
+class _Latest(NamedTuple):
+    family: Family
+    plan: Plan
+    inputs: list[tuple[str, Any, Any]]  # each one's name, dtype and shape
+    expected: list[Any]  # of any feed for this family
+    is_settled: bool  # whether the shapes alone choose the plan
 
 
 class Model:
@@ -41,14 +46,13 @@ class Model:
         self._source = as_source(source)
         self._context = with_stored_options(self._source, context)
         self._loaded: ImportedModel | None = None
-        self._plans: OrderedDict[Any, Plan] = OrderedDict()  # the most recently used comes last
-        self._types: dict[str, Type] = {}  # what the latest plan was made for
-        # That plan, with the name, dtype and shape of each input, and the outputs' names.
-        self._latest: tuple[Plan, list[Any], list[str]] | None = None
+        self._families: dict[tuple[str, ...], Family] = {}  # by the inputs that are fed
+        self._latest: _Latest | None = None
+        self._carries: dict[Any, Carry] = {}
         with compiling(), contextlib.suppress(ShapesNeeded):
             types = self._types_for(self._context.options.input_shapes)
             if all(type.is_static for type in types.values()):
-                self._plan(types)
+                self._plan(types, is_fixed=True)
 
     @property
     def inputs(self) -> dict[str, Type]:
@@ -86,10 +90,10 @@ class Model:
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by name, in the model's order."""
-        # Feeds like the last one skip the full check, which would outlast a small model's run.
+        # A feed like the last one skips the search for its plan, which would outlast a small model.
         latest, arrays = self._latest, []
-        if latest and type(feed) is dict and len(feed) == len(latest[1]):
-            for name, dtype, shape in latest[1]:
+        if latest and latest.is_settled and type(feed) is dict and len(feed) == len(latest.inputs):
+            for name, dtype, shape in latest.inputs:
                 array = feed.get(name)
                 if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
                     break
@@ -97,9 +101,19 @@ class Model:
                     break
                 arrays.append(array)
             else:
-                return dict(zip(latest[2], latest[0].run(arrays)))  # noqa: B905
+                return dict(zip(latest.plan.names, latest.plan.run(arrays)))  # noqa: B905
         plan, arrays = self._prepare(feed)
-        return dict(zip(plan.outputs, plan.run(arrays), strict=True))
+        return dict(zip(plan.names, plan.run(arrays), strict=True))
+
+    def stream(
+        self, pairs: Mapping[str, str] | None = None, *, initial: Mapping[str, Any] | None = None
+    ) -> Stream:
+        """Runs that carry outputs over: `pairs` maps each to the input that it feeds next.
+
+        By default `present.*` feeds `past_key_values.*`, and `NAME/next` feeds `NAME`.
+        """
+        carry = Carry(self._imported(), pairs)
+        return Stream(self._carries.setdefault((*carry.outputs.items(),), carry), initial or {})
 
     def plan(
         self,
@@ -109,18 +123,17 @@ class Model:
     ) -> Plan:
         """The plan that runs a feed, or inputs of these shapes (default: `input_shapes`)."""
         if feed is not None:
-            return self._prepare(feed)[0]
+            plan, arrays = self._prepare(feed)
+            return plan.decided(arrays)
         types = self._types_for(shapes or self._context.options.input_shapes)
         if lacking := [f"{n!r} ({t})" for n, t in types.items() if not t.is_static]:
             raise MlcError(f"sizes are needed for {', '.join(lacking)}")
-        return self._plan(types)
+        return self._plan(types, is_fixed=False)
 
     def profile(self, feed: Mapping[str, Any]) -> list[float]:
         """The seconds that each of `plan(feed).steps` takes in one run."""
         plan, arrays = self._prepare(feed)
-        times: list[float] = []
-        plan.run(arrays, times)
-        return times
+        return plan.decided(arrays).profile(arrays)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an artifact for the sizes that were compiled last. `mlc.compile` opens it."""
@@ -149,7 +162,10 @@ class Model:
         return self._loaded
 
     def _latest_types(self) -> dict[str, Type]:
-        return self._types or self._types_for(self._context.options.input_shapes)
+        if not (latest := self._latest):
+            return self._types_for(self._context.options.input_shapes)
+        declared = self._imported().outline.inputs
+        return {n: declared[n] if s is None else Type(dtype, s) for n, dtype, s in latest.inputs}
 
     def _types_for(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Type]:
         """The types of the inputs that must be fed, or that have a shape given."""
@@ -159,29 +175,35 @@ class Model:
         return {name: given.get(name, outline.inputs[name]) for name in wanted}
 
     def _prepare(self, feed: Mapping[str, Any]) -> tuple[Plan, list[Any]]:
-        loaded = self._loaded or self._imported(shapes_of(feed))
-        declared = loaded.outline.inputs
-        data = check_feed(feed, declared, loaded.outline.defaults)
-        types = {n: declared[n] if declared[n].container else Type.of(data[n]) for n in data}
-        return self._plan(types), list(data.values())
+        latest = self._latest
+        if latest and (arrays := as_they_are(feed, latest.expected)):
+            family, expected = latest.family, latest.expected
+        else:
+            outline = (self._loaded or self._imported(shapes_of(feed))).outline
+            data = check_feed(feed, outline.inputs, outline.defaults)
+            family, expected = self._family(tuple(data)), expectations(data, outline.inputs)
+            arrays = list(data.values())
+        plan = family.plan(arrays)
+        assert plan is not None
+        inputs = [
+            (name, dtype, array.shape if rank >= 0 else None)
+            for (name, dtype, rank, _), array in zip(expected, arrays, strict=True)
+        ]
+        self._latest = _Latest(family, plan, inputs, expected, not family.by_value)
+        return plan, arrays
 
-    def _plan(self, types: dict[str, Type]) -> Plan:
-        key = tuple(types.items())
-        if (plan := self._plans.get(key)) is None:
-            with compiling():
-                plan = self._plans[key] = self._plans.get(key) or plan_for(self._imported(), types)
-                self._evict()
-        with contextlib.suppress(KeyError):  # another thread's plan has just pushed it out
-            self._plans.move_to_end(key)
-        expected = [(name, t.dtype, t.is_static and t.shape) for name, t in types.items()]
-        self._types, self._latest = types, (plan, expected, list(plan.outputs))
+    def _plan(self, types: dict[str, Type], is_fixed: bool) -> Plan:
+        family = self._family(tuple(types))
+        plan = family.plan_for([*types.values()], is_fixed)
+        inputs = [(name, t.dtype, t.shape if t.is_static else None) for name, t in types.items()]
+        self._latest = _Latest(family, plan, inputs, [], True)
         return plan
 
-    def _evict(self) -> None:
-        while len(plans := list(dict.values(self._plans))) > 1:
-            if len(plans) <= MAX_PLANS and sum(plan.memory for plan in plans) <= MAX_PLAN_BYTES:
-                return
-            self._plans.popitem(last=False)
+    def _family(self, fed: tuple[str, ...]) -> Family:
+        if fed not in self._families:
+            with compiling():
+                self._families.setdefault(fed, WholeModel(self._imported(), fed).family())
+        return self._families[fed]
 
 
 def _unpickle(source: Any, options: dict[str, Any]) -> Model:

@@ -1,6 +1,7 @@
 """mlc's intermediate representation. It knows nothing of plugins, files or backends."""
 
 from . import ops as _ops  # noqa: F401  (defines the core ops)
+from .binding import Binder
 from .builder import Builder, refold, specialize
 from .errors import MlcError, NotStatic
 from .graph import MOVED, Graph, Node, Value, boundary
@@ -18,10 +19,12 @@ from .op import (
     ops_in,
     primitive,
 )
+from .ops.shapes import slice_range
 from .parser import from_text
 from .printer import to_text
 from .rewrite import Rule, apply_rules, rule
-from .types import Array, Type, normal_axis
+from .size import Size, later, same, typical, varies
+from .types import Array, Type, broadcast_shapes, normal_axis
 from .verifier import verify
 
 # Imports point one way: graph, builder, interpreter, printer. These three calls go back up.
@@ -39,6 +42,7 @@ __all__ = [
     "MOVED",
     "VIEW",
     "Array",
+    "Binder",
     "Builder",
     "Graph",
     "MlcError",
@@ -46,19 +50,26 @@ __all__ = [
     "NotStatic",
     "Op",
     "Rule",
+    "Size",
     "Type",
     "Value",
     "apply_rules",
     "boundary",
+    "broadcast_shapes",
     "composite",
     "from_text",
     "interpret",
+    "later",
     "normal_axis",
     "ops_in",
     "primitive",
     "refold",
     "rule",
+    "same",
+    "slice_range",
     "specialize",
     "to_text",
+    "typical",
+    "varies",
     "verify",
 ]

@@ -9,10 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from . import size_folding
 from .errors import BAD_OPERANDS, MlcError, NotStatic, blame
 from .graph import Graph, Node, Value
 from .inference import FEW_ELEMENTS, check_results, infer_types, stand_ins
 from .op import ELEMENTWISE, IMPURE, INLINE, Op, as_list, read_attribute
+from .size import Size, typical, varies
 from .types import Array, Type
 
 # Folding may make a constant of this many elements, or one as large as its operands together.
@@ -65,7 +67,22 @@ class Builder:
         return self.graph.ops[name]
 
     def const(self, data: Any, dtype: Any = None) -> Value:
-        return self.graph.constant(as_array(data, dtype))
+        if not varies(data):
+            return self.graph.constant(as_array(data, dtype))
+        if isinstance(data, Size):
+            return self._sizes([data], Type(dtype or np.int64, ()))
+        return self._sizes(data, Type(dtype or np.int64, [len(data)]))
+
+    def _sizes(self, elements: Sequence[Any], type: Type) -> Value:
+        assert type.dtype is not None and type.shape is not None
+        if not varies(elements) or not all(isinstance(typical(n), int) for n in elements):
+            numbers = [n.pinned() if isinstance(n, Size) else n for n in elements]
+            return self.const(np.array(numbers, type.dtype).reshape(type.shape))  # type: ignore[arg-type]
+        if type.dtype.kind not in "iu":
+            return self.cast(self._sizes(elements, Type(np.int64, type.shape)), to=type.dtype)  # type: ignore[no-any-return]
+        attrs = {"values": tuple(elements), "shape": type.shape, "dtype": type.dtype}
+        node = Node(self.lookup("sizes"), (), attrs, self.name, self.sources)
+        return self.graph.insert(node, [type], self.before).output
 
     def emit(
         self,
@@ -112,15 +129,15 @@ class Builder:
         dtypes = [d for x in typed if (d := getattr(x, "dtype", None)) is not None and d != "bool"]
 
         def wrap(item: Any) -> Value:
-            if type(item) not in (int, float):
+            if type(item) not in (int, float, Size):
                 return self.const(item)
             if (
                 dtypes
                 and ELEMENTWISE in op.traits
-                and (dtypes[0].kind not in "iu" or item % 1 == 0)
+                and (dtypes[0].kind not in "iu" or typical(item) % 1 == 0)
             ):
                 return self.const(item, dtypes[0])
-            return self.const(item, np.int64 if isinstance(item, int) else np.float32)
+            return self.const(item, np.int64 if isinstance(typical(item), int) else np.float32)
 
         return [x if x is None or isinstance(x, Value) else wrap(x) for x in inputs]
 
@@ -128,6 +145,11 @@ class Builder:
         self, op: Op, values: list[Any], attrs: dict[str, Any], types: Sequence[Type]
     ) -> list[Value] | None:
         if any(v is not None and v.const is None for v in values):
+            if not all(v and (v.const is not None or v.made_by("sizes")) for v in values):
+                return None
+            elements = size_folding.fold(op, values, attrs, types[0])
+            return None if elements is None else [self._sizes(elements, types[0])]
+        if varies([*attrs.values()]):
             return None
         if IMPURE in op.traits or not (op.evaluate or op.decompose):
             return None

@@ -14,7 +14,7 @@ import numpy as np
 
 from .errors import MlcError, NotStatic
 from .op import CORE_OPS, IMPURE, Op
-from .types import Array, Shape, Type
+from .types import KNOWN, Array, Shape, Type
 
 # A pass that puts a tensor's elements in another layout names the result `name + MOVED`, so that
 # reports and the debugger can still tell which tensor of the source it is.
@@ -80,7 +80,7 @@ class Value:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        if not {int}.issuperset(map(type, self.dims)):
+        if not KNOWN.issuperset(map(type, self.dims)):
             raise NotStatic
         return self.dims  # type: ignore[return-value]
 
@@ -90,9 +90,18 @@ class Value:
 
     @property
     def array(self) -> Array:
-        if self.const is None:
+        if self.const is not None:
+            return self.const
+        return np.array([int(size) for size in self.elements], self.dtype).reshape(self.shape)
+
+    @property
+    def elements(self) -> list[Any]:
+        """A constant as a flat list. Unlike `array`, it leaves sizes that vary as they are."""
+        if self.const is not None:
+            return self.const.reshape(-1).tolist()  # type: ignore[no-any-return]
+        if not (sizes := self.made_by("sizes")):
             raise NotStatic
-        return self.const
+        return list(sizes.attrs["values"])
 
     def made_by(self, *ops: str) -> Node | None:
         """The producer, if it is one of these ops."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from .errors import MlcError, NotStatic
-from .graph import Graph, Value
+from .graph import Graph, Node, Value
 from .op import ELEMENTWISE, Op, as_list
+from .size import varies
 from .types import Type, broadcast_shapes
 
 FEW_ELEMENTS = 64  # shapes and axes, which are always folded
@@ -39,6 +40,8 @@ def _appearance(value: Value | None) -> Any:
     if value is None:
         return None
     is_small = isinstance(value.const, np.ndarray) and value.size <= FEW_ELEMENTS
+    if varies(value.type.shape) or value.made_by("sizes"):
+        return id(value)
     return value.type, value.array.tobytes() if is_small else id(value.const)
 
 
@@ -81,6 +84,8 @@ def stand_ins(graph: Graph, values: Sequence[Value | Type | None]) -> list[Any]:
     def stand_in(like: Value | Type) -> Value:
         if isinstance(like, Type):
             return graph.add_input("", like)
+        if sizes := like.made_by("sizes"):
+            return graph.insert(Node(sizes.op, (), sizes.attrs), [like.type]).output
         return graph.add_input("", like.type) if like.const is None else graph.constant(like.const)
 
     return [like and stand_in(like) for like in values]

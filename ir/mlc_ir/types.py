@@ -7,12 +7,13 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .errors import MlcError
+from .size import Size, same, settled
 
 Array: TypeAlias = np.ndarray[Any, Any]
 # A symbol is only a label: two dimensions with one name need not be equal.
@@ -28,6 +29,16 @@ SHORT_NAMES = {
 LONG_NAMES = {short: name for name, short in SHORT_NAMES.items()}
 CONTAINERS = ("sequence", "optional", "optional_sequence")
 _DIM_CLASSES = frozenset({int, str, type(None)})
+KNOWN = frozenset({int, Size})
+
+
+def is_known(dim: Dim) -> TypeGuard[int]:
+    """Whether it is a number, or a `Size`, which stands in for one."""
+    return type(dim) in KNOWN
+
+
+def _dim(dim: Any) -> Dim:
+    return settled(dim) if dim is None or isinstance(dim, str | Size) else operator.index(dim)
 
 
 def dtype_name(dtype: np.dtype[Any] | None) -> str:
@@ -70,7 +81,7 @@ class Type:
         object.__setattr__(self, "dtype", None if dtype is None else np.dtype(dtype))
         dims = None if shape is None else tuple(shape)
         if dims and not _DIM_CLASSES.issuperset(map(type, dims)):  # NumPy's integers
-            dims = tuple(d if d is None or isinstance(d, str) else operator.index(d) for d in dims)
+            dims = tuple(map(_dim, dims))
         object.__setattr__(self, "shape", dims)
         object.__setattr__(self, "container", container)
 
@@ -88,7 +99,7 @@ class Type:
         """Whether this is a tensor whose dtype and sizes are all known."""
         if self.dtype is None or self.shape is None or self.container:
             return False
-        return {int}.issuperset(map(type, self.shape))
+        return KNOWN.issuperset(map(type, self.shape))
 
     @property
     def nbytes(self) -> int:
@@ -104,7 +115,7 @@ class Type:
         if self.shape is None or other.shape is None:
             return True
         return len(self.shape) == len(other.shape) and not any(
-            isinstance(a, int) and isinstance(b, int) and a != b
+            is_known(a) and is_known(b) and a != b
             for a, b in zip(self.shape, other.shape, strict=True)
         )
 
@@ -115,7 +126,7 @@ class Type:
         if self.shape is None or other.shape is None or len(self.shape) != len(other.shape):
             return Type(dtype, None, container)
         dims = zip(self.shape, other.shape, strict=True)
-        return Type(dtype, [a if a == b else None for a, b in dims], container)
+        return Type(dtype, [a if same(a, b) else None for a, b in dims], container)
 
     def __str__(self) -> str:
         dims = "*" if self.shape is None else ",".join(map(_dim_text, self.shape))
@@ -134,17 +145,21 @@ def broadcast_shapes(shapes: Sequence[Shape | None]) -> Shape | None:
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
         return None
-    distinct = {shape for shape in known if shape}
-    if len(distinct) <= 1:
-        return next(iter(distinct), ())
+    ranked = [shape for shape in known if shape]
+    if all(same(shape, ranked[0]) for shape in ranked[1:]):
+        return ranked[0] if ranked else ()
     result: list[Dim] = []
     for axis in range(-max(map(len, known)), 0):
-        dims = {shape[axis] for shape in known if len(shape) >= -axis} - {1}
-        sizes = {dim for dim in dims if isinstance(dim, int)}
-        if len(sizes) > 1:
+        dims = [s[axis] for s in known if len(s) >= -axis and not same(s[axis], 1)]
+        sizes = [dim for dim in dims if is_known(dim)]
+        if any(size != sizes[0] for size in sizes[1:]):
+            sizes = [size for size in sizes if size != 1]  # a `Size` may be 1 too
+        if any(size != sizes[0] for size in sizes[1:]):
             raise MlcError(f"shapes {' and '.join(str(list(s)) for s in known)} do not broadcast")
-        dims = {*sizes} or dims or {1}
-        result.append(dims.pop() if len(dims) == 1 else None)
+        if sizes and len(sizes) < len(dims) and not all(map(is_known, dims)) and sizes[0] == 1:
+            result.append(None)
+        else:
+            result.append(sizes[0] if sizes else None if len({*dims}) > 1 else (*dims, 1)[0])
     return tuple(result)
 
 

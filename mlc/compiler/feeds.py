@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import count, takewhile
 from typing import Any
 
@@ -142,8 +142,43 @@ def _array(name: str, data: Any, type: Type) -> Array:
     return result
 
 
-def contiguous(array: Array) -> Array:
-    return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+def contiguous(data: Any) -> Any:
+    if not isinstance(data, np.ndarray) or ((flags := data.flags).c_contiguous and flags.aligned):
+        return data
+    return np.array(data, order="C")
+
+
+def as_they_are(feed: Any, expected: Sequence[tuple[str, Any, int, Any]]) -> list[Array] | None:
+    """The arrays of a feed that needs no conversion, which is far quicker to check.
+
+    Each input has a name, a dtype, a rank, and pairs of an axis and its size.
+    """
+    if type(feed) is not dict or len(feed) != len(expected):
+        return None
+    arrays = []
+    for name, dtype, rank, sizes in expected:
+        array = feed.get(name)
+        if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != rank:
+            return None
+        if not ((flags := array.flags).c_contiguous and flags.aligned):
+            return None
+        for axis, size in sizes:
+            if array.shape[axis] != size:
+                return None
+        arrays.append(array)
+    return arrays
+
+
+def expectations(
+    data: Mapping[str, Any], types: Mapping[str, Type]
+) -> list[tuple[str, Any, int, Any]]:
+    """For `as_they_are`, from a feed that has been checked."""
+    found = []
+    for name, array in data.items():
+        kind = (None, -1) if types[name].container else (array.dtype, array.ndim)
+        dims = enumerate(types[name].shape or ())
+        found.append((name, *kind, [(axis, n) for axis, n in dims if isinstance(n, int)]))
+    return found
 
 
 def arguments(graph: Graph, feed: Mapping[str, Any]) -> list[Any]:

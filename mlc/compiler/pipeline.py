@@ -29,6 +29,21 @@ def chosen_passes(stages: Sequence[str], context: Context) -> list[Pass]:
     ]
 
 
+def needs_integers(context: Context) -> str:
+    """Why no size may be a `Size` from the `lower` stage on; "" if any may."""
+    if context.options.verify:
+        return "passes are being verified"
+    if not context.backend.takes_sizes:
+        return f"the backend {context.backend.name} takes only integers"
+    for each in chosen_passes(LOWERING, context):
+        plugin = context.registry.manager.get_plugin(
+            context.registry.owner("mlc_passes", each.name)
+        )
+        if not getattr(plugin, "TAKES_SIZES", False):
+            return f"the pass {each.name} takes only integers"
+    return ""
+
+
 class Pipeline:
     def __init__(self, graph: Graph, context: Context, source: Any = None) -> None:
         """With its source, the graph is as imported, and --verify checks that too."""

@@ -1,4 +1,4 @@
-"""What a backend implements. It only ever sees straight-line graphs with static shapes."""
+"""What a backend implements. It sees straight-line graphs whose sizes are known."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mlc_ir import VIEW, Array, Graph, Node
+from mlc_ir import VIEW, Array, Graph, Node, later
 
 
 class Backend(ABC):
@@ -16,10 +16,12 @@ class Backend(ABC):
 
     Attributes:
         name: what `--backend` calls it.
+        takes_sizes: whether a size in its graphs may be a `Size`, and not only an integer.
         priority: "auto" takes the backend with the highest.
     """
 
     name: str
+    takes_sizes = False
     priority = 0
 
     @abstractmethod
@@ -53,6 +55,10 @@ class Executable(ABC):
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Fresh output arrays. The inputs are C-contiguous, and must not be written to."""
+
+    def bind(self, numbers: Sequence[int]) -> Executable:
+        """What runs one call, where sizes vary. A `Binder` works them out from `numbers`."""
+        return self
 
     def profile(self, inputs: Sequence[Array]) -> list[float]:
         """Run once, and return the seconds that each step took."""
@@ -99,7 +105,7 @@ class Step:
 
 def _attention_flops(node: Node) -> int:
     q, kt, v = (value.shape for value in node.operands[:3])
-    return 2 * node.output.size // max(v[-1], 1) * kt[-1] * (q[-1] + v[-1])
+    return 2 * node.output.size // (v[-1] or 1) * kt[-1] * (q[-1] + v[-1])
 
 
 def _body_flops(node: Node) -> int:
@@ -122,4 +128,4 @@ def _flops(node: Node) -> int:
     if VIEW in node.op.traits or not all(value.type.is_static for value in values):
         return 0
     count = FLOPS.get(node.op.name)
-    return count(node) if count else max((value.size for value in values), default=0)
+    return count(node) if count else later(max, 0, 0, *(value.size for value in values))

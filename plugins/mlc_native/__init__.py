@@ -8,6 +8,7 @@ import mlc
 class Native(mlc.Backend):
     name = "native"
     priority = 10
+    takes_sizes = True
 
     def claims(self, node: mlc.Node) -> bool:
         from .emit import claims

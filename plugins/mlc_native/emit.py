@@ -8,9 +8,9 @@ from typing import Any
 from mlc import ELEMENTWISE, Context, Graph, Node
 
 from .codegen import formula
-from .codegen.code import F32, I32
+from .codegen.code import F32, I32, I64
 from .codegen.target import Target
-from .kernels import elementwise, placement, reduce, take
+from .kernels import caches, elementwise, numbers, placement, reduce, take
 from .kernels.epilogue import Anchored
 from .kernels.products import attention, matmul
 from .kernels.quantised import dynamic, integer, packed
@@ -23,6 +23,7 @@ from .planning.tensor import Tensor
 from .runtime.executable import NativeExecutable
 from .runtime.pool import MAX_THREADS
 
+MAY_READ_NOTHING = ("concat", "extend_cache")
 MAX_LINE = 1 << 30  # floats in one line of an image, which kernels index with 32 bits
 # A scan is written out in the step table, and keeps every round's state. Python drives larger ones.
 MAX_UNROLLED, MAX_HISTORY = 1 << 18, 1 << 29
@@ -39,7 +40,7 @@ FOR_FLOATS: dict[str, Callable[[Schedule, Node], None]] = {
     "attention": attention.attention,
     "dynamic_quantize_linear": dynamic.dynamic_quantize,
     "resample": take.gather,
-    **dict.fromkeys(reduce.KINDS, reduce.reduction),
+    "extend_cache": caches.extend_cache,
 }
 FOR_ANY_DTYPE: dict[str, Callable[[Schedule, Node], None]] = {
     "transpose": placement.view(Tensor.transposed),
@@ -49,6 +50,10 @@ FOR_ANY_DTYPE: dict[str, Callable[[Schedule, Node], None]] = {
     "concat": placement.concat,
     "pad": placement.pad,
     "gather": take.gather,
+    "sizes": numbers.sizes,
+    "arange": numbers.arange,
+    **dict.fromkeys(reduce.KINDS, reduce.reduction),
+    "store": caches.store,
     "scan": lambda s, node: placement.scan(s, node, lambda *args: emit_graph(s, *args)),
 }
 RESULTS = {"matmul_integer": I32, "dynamic_quantize_linear": U8}  # where they are not floats
@@ -62,7 +67,9 @@ def _has_plain_window(node: Node) -> bool:
 def _has_simple_borders(node: Node) -> bool:
     """Whether no border is so wide that it reflects or wraps twice."""
     sizes = zip(node.operands[0].shape, node.attrs["pads"], strict=True)
-    return node.attrs["mode"] in ("constant", "edge") or all(max(p) < n for n, p in sizes)
+    return node.attrs["mode"] in ("constant", "edge") or all(
+        m < n for n, p in sizes for m in p if m
+    )
 
 
 def _has_native_body(node: Node) -> bool:
@@ -77,11 +84,6 @@ def _has_native_body(node: Node) -> bool:
     return all(n.op.name == "fused" or (n.op.name != "scan" and claims(n)) for n in body)
 
 
-def _has_own_planes(node: Node) -> bool:
-    planes = node.output.shape[:-2]
-    return all(value.rank >= 2 and value.shape[:-2] == planes for value in node.operands[:3])
-
-
 CONDITIONS: dict[str, Callable[[Node], Any]] = {
     "convolve": lambda n: n.operands[1].const is not None and _has_plain_window(n),
     "pool": lambda n: _has_plain_window(n) and n.attrs["kernel"][-1] <= depthwise.MAX_WIDTH,
@@ -91,7 +93,10 @@ CONDITIONS: dict[str, Callable[[Node], Any]] = {
     "matmul_integer": integer.is_plain,
     "packed_matmul": packed.has_whole_chunks,
     "dynamic_quantize_linear": lambda n: n.operands[0].dtype == F32,
-    "attention": _has_own_planes,
+    "attention": lambda n: all(value.rank >= 2 for value in n.operands[:3]),
+    "extend_cache": lambda n: n.operands[2].rank == 1,
+    "arange": lambda n: all(value.dtype == n.output.dtype for value in n.operands),
+    **dict.fromkeys(reduce.KINDS, lambda n: n.output.dtype in (F32, I32, I64)),
     "pad": _has_simple_borders,
     "scan": _has_native_body,
 }
@@ -100,7 +105,7 @@ CONDITIONS: dict[str, Callable[[Node], Any]] = {
 def claims(node: Node) -> bool:
     name = node.op.name
     # Empty tensors are left to the interpreter, so no kernel's loop is ever empty.
-    values = [*node.outputs, *(node.operands if name != "concat" else ())]
+    values = [*node.outputs, *(node.operands if name not in MAY_READ_NOTHING else ())]
     if not all(value.dtype in formula.DTYPES and value.size for value in values):
         return False
     if ELEMENTWISE in node.op.traits:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import mlc
 
+TAKES_SIZES = True  # its pass; its backend does not
+
 
 class NumpyBackend(mlc.Backend):
     name = "numpy"

@@ -19,6 +19,8 @@ OP_MODULES = "attention blocks calls elementwise layers sequences vision"
 # or the model's version. A SavedModel starts alike, but its first text is a message.
 SECOND_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
 
+TAKES_SIZES = True
+
 
 def _accepts(source: Any) -> bool:
     if not isinstance(source, Path):

@@ -9,10 +9,13 @@ import mlc
 if TYPE_CHECKING:
     import click
 
+TAKES_SIZES = True
+
 
 @mlc.hookimpl
 def mlc_passes() -> list[mlc.Pass]:
     from . import (
+        attention,
         decompose,
         fuse,
         layout,
@@ -38,6 +41,7 @@ def mlc_passes() -> list[mlc.Pass]:
         loops.loops_to_scans,
         recognise.canonicalise,
         recognise.recognise,
+        attention.read_keys_in_place,
         narrow.narrow_products,
         narrow.widen_weights,
         decompose.decompose,

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import mlc
 from mlc import ELEMENTWISE, Context, Graph, Node, Value
-from mlc_ir import VIEW, boundary
+from mlc_ir import VIEW, boundary, same
 
 MAX_NODES = 128  # a larger region would be slow to compile and short of registers
 REDUCTIONS = ("reduce_", "pool", "softmax", "layer_norm")
@@ -113,7 +113,7 @@ class _Grouping:
     ) -> Refusal | None:
         """Why a node cannot be with `other`, beside what it has `joined`. Policies come last."""
         company = other.nodes + (joined.nodes if joined else [])
-        if other.shape != node.output.shape:
+        if not same(other.shape, node.output.shape):
             return "broadcast", ""
         if len(company) >= MAX_NODES:
             return "size", ""

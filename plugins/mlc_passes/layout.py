@@ -14,7 +14,7 @@ import numpy as np
 
 import mlc
 from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Value
-from mlc_ir import MOVED
+from mlc_ir import MOVED, same, typical, varies
 
 Perm = tuple[int, ...]
 MAX_VIEWS = 8  # that one op is moved across
@@ -47,7 +47,7 @@ def _inverse(perm: Sequence[int]) -> Perm:
 
 
 def _keeps_order(shape: Sequence[int], perm: Perm) -> bool:
-    moved = [axis for axis in perm if shape[axis] != 1]
+    moved = [axis for axis in perm if not same(shape[axis], 1)]
     return moved == sorted(moved)
 
 
@@ -62,18 +62,20 @@ def _transposed(op: Builder, x: Value, perm: Perm) -> Value:
 
 
 def _reshaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:
-    while x.shape != shape and (inner := x.made_by("reshape", "transpose")):
+    while not same(x.shape, shape) and (inner := x.made_by("reshape", "transpose")):
         source = inner.operands[0]
         if not source.type.is_static or not _keeps_order(source.shape, inner.attrs.get("perm", ())):
             break
         x = source
-    return x if x.shape == shape else op.reshape(x, shape=shape)
+    return x if same(x.shape, shape) else op.reshape(x, shape=shape)
 
 
 def _perm_of(values: Sequence[Value]) -> Perm | None:
     """The permutation of the largest of these that is a transpose."""
     transposes = [node for value in values if (node := value.made_by("transpose"))]
-    return max(transposes, key=lambda n: n.output.size).attrs["perm"] if transposes else None
+    return (
+        max(transposes, key=lambda n: typical(n.output.size)).attrs["perm"] if transposes else None
+    )
 
 
 def _transpose(op: Builder, node: Node) -> Value | None:
@@ -88,25 +90,33 @@ def _reshape(op: Builder, node: Node) -> Value | None:
     if inner and (order := _memory_order(inner, shape)):
         source = _reshaped(op, inner.operands[0], tuple(shape[axis] for axis in order))
         return _transposed(op, source, _inverse(order))
-    return _reshaped(op, x, shape) if inner or x.made_by("reshape") or x.shape == shape else None
+    return (
+        _reshaped(op, x, shape) if inner or x.made_by("reshape") or same(x.shape, shape) else None
+    )
 
 
 def _memory_order(transpose: Node, shape: tuple[int, ...]) -> Perm | None:
     """The axes of a reshaped transpose as they lie in its source, if each is one run there."""
-    if 0 in shape:  # with no elements, any order will do
+    if not all(shape):  # with no elements, any order will do
         return tuple(range(len(shape)))
     source = transpose.operands[0].shape
     steps = [math.prod(source[axis + 1 :]) for axis in transpose.attrs["perm"]]
-    left = [(n, step) for n, step in zip(transpose.output.shape, steps, strict=True) if n > 1]
+    left = [
+        (n, step) for n, step in zip(transpose.output.shape, steps, strict=True) if not same(n, 1)
+    ]
     strides, size, step = {}, 1, 1
-    for axis in reversed([axis for axis, n in enumerate(shape) if n > 1]):
-        while size % shape[axis]:
-            if not left or (size > 1 and left[-1][1] != size * step):
+    for axis in reversed([axis for axis, n in enumerate(shape) if not same(n, 1)]):
+        while not same(size % shape[axis], 0):
+            if not left or not (same(size, 1) or same(left[-1][1], size * step)):
                 return None
             more, outer_step = left.pop()
-            size, step = size * more, step if size > 1 else outer_step
+            size, step = size * more, outer_step if same(size, 1) else step
         strides[axis], size, step = step, size // shape[axis], step * shape[axis]
-    moved = iter(sorted(strides, key=strides.__getitem__, reverse=True))
+
+    def inner_count(axis: int) -> int:
+        return sum(same(strides[axis] % (strides[i] * shape[i]), 0) for i in strides if i != axis)
+
+    moved = iter(sorted(strides, key=inner_count, reverse=True))
     return tuple(next(moved) if axis in strides else axis for axis in range(len(shape)))
 
 
@@ -116,7 +126,7 @@ def _elementwise(op: Builder, node: Node) -> Value | None:
     operands, shape = node.operands, node.output.shape
     views: list[tuple[Callable[..., Value], tuple[int, ...]]] = []
     for _ in range(MAX_VIEWS):
-        if perm := _perm_of([value for value in operands if value.shape == shape]):
+        if perm := _perm_of([value for value in operands if same(value.shape, shape)]):
             back = _inverse(perm)
             operands = [_operand_transposed(op, value, back) for value in operands]
             views.append((_transposed, perm))
@@ -137,7 +147,7 @@ def _elementwise(op: Builder, node: Node) -> Value | None:
 
 
 def _operand_transposed(op: Builder, x: Value, perm: Perm) -> Value:
-    if x.size == 1:
+    if same(x.size, 1):
         return _reshaped(op, x, ()) if x.const is not None else x
     return _transposed(op, _reshaped(op, x, (1,) * (len(perm) - x.rank) + x.shape), perm)
 
@@ -145,14 +155,19 @@ def _operand_transposed(op: Builder, x: Value, perm: Perm) -> Value:
 def _shape_before_reshape(operands: list[Value], shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """The shape that all computed operands were reshaped from, if the constants can follow."""
     computed = [value for value in operands if value.const is None]
-    reshapes = [value.made_by("reshape") if value.shape == shape else None for value in computed]
-    sources = {node.operands[0].type.shape if node else None for node in reshapes}
-    if len(sources) != 1 or not reshapes[0] or not reshapes[0].operands[0].type.is_static:
+    reshapes = [
+        value.made_by("reshape") if same(value.shape, shape) else None for value in computed
+    ]
+    sources = [node.operands[0] for node in reshapes if node and node.operands[0].type.is_static]
+    if not sources or len(sources) < len(reshapes):
         return None
-    source = reshapes[0].operands[0].shape
+    source = sources[0].shape
+    if not all(same(value.shape, source) for value in sources):
+        return None
     rows = [value for value in operands if value.const is not None and value.size != 1]
     fits = source and all(
-        v.size and v.size == v.shape[-1] and source[-1] % v.size == 0 for v in rows
+        v.size and v.size == v.shape[-1] and not varies(source[-1]) and source[-1] % v.size == 0
+        for v in rows
     )
     return source if fits else None
 
@@ -163,8 +178,13 @@ def _operand_reshaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:
     return op.const(x.const.reshape(()) if x.size == 1 else np.resize(x.const, shape[-1]))
 
 
+def _unsliced(value: Value) -> Value:
+    return part.operands[0] if (part := value.made_by("slice")) else value
+
+
 def _concat(op: Builder, node: Node) -> Value | None:
-    if not (perm := _perm_of(node.operands)):
+    is_cache = node.output.is_output and not _unsliced(node.operands[0]).producer
+    if is_cache or not (perm := _perm_of(node.operands)):
         return None
     parts = [_transposed(op, value, _inverse(perm)) for value in node.operands]
     return _transposed(op, op.concat(*parts, axis=perm[node.attrs["axis"]]), perm)

@@ -10,13 +10,13 @@ import numpy as np
 
 import mlc
 from mlc import Builder, Context, Graph, Value
-from mlc_ir import Rule, normal_axis
+from mlc_ir import Rule
 
+from . import attention
 from .sensitivity import risks_in
 from .simplify import merge_duplicates
 
 EXACTLY, SIX_DIGITS = 0.0, 2e-6  # tolerances for a pattern's constants
-LEAST_SCALE = 2.0**-126  # of attention: a smaller one has no reciprocal in float32
 Pattern = Callable[..., Value]
 
 
@@ -77,33 +77,6 @@ def layer_norm(op: Builder, x: Value, eps: Value) -> Value:
     return op.layer_norm(x, epsilon=float(eps.array.item()))
 
 
-def _attention(scaled: Callable[[Value, Value], Value], masked: bool) -> Pattern:
-    def pattern(op: Builder, q: Any, kt: Any, v: Any, s: Any, mask: Any, *, axis: int) -> Value:
-        scores = scaled(q @ kt, s)
-        return op.softmax(scores + mask if masked else scores, axis=axis) @ v
-
-    return pattern
-
-
-def _attention_rule(scaled: Callable[[Value, Value], Value], power: int) -> Rule:
-    def attention(
-        op: Builder, q: Value, kt: Value, v: Value, axis: int, s: Any = None, mask: Any = None
-    ) -> Value | None:
-        if not _is_float(q) or (s and not (_is_scalar(s) and abs(s.array.item()) > LEAST_SCALE)):
-            return None
-        fits = q.rank >= 2 and q.shape[:-2] == kt.shape[:-2] == v.shape[:-2]
-        if not fits or min(kt.rank, v.rank) < 2 or (s and s.rank > q.rank):
-            return None
-        scores = (*q.shape[:-1], kt.shape[-1])
-        if mask and np.broadcast_shapes(scores, mask.shape) != scores:
-            return None
-        if normal_axis(axis, q.rank) != q.rank - 1:
-            return None
-        return op.attention(q, kt, v, mask, scale=float(s.array.item()) ** power if s else 1.0)
-
-    return mlc.rule(_attention(scaled, True), _attention(scaled, False))(attention)
-
-
 @mlc.rule(lambda op, x: x * op.sigmoid(x), when=_is_float)
 def silu(op: Builder, x: Value) -> Value:
     return op.silu(x)
@@ -148,12 +121,7 @@ canonicalise = mlc.rewrite_pass(
     "canonicalise", [square, cube, times_one, same_cast, bare_layer_norm], "lower"
 )
 # These do the arithmetic that the model spells out.
-_STRUCTURES = [
-    layer_norm,
-    _attention_rule(lambda scores, s: scores * s, 1),
-    _attention_rule(lambda scores, s: scores / s, -1),
-    _attention_rule(lambda scores, s: scores, 0),
-]
+_STRUCTURES = [layer_norm, *attention.RULES]
 
 
 @mlc.graph_pass("lower", after=["canonicalise"])

@@ -10,6 +10,7 @@ import numpy as np
 
 import mlc
 from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Value
+from mlc_ir import same
 
 Steps = tuple[int, ...]  # along each axis
 WINDOWS = ("convolve", "pool")
@@ -44,7 +45,7 @@ def _can_skip(node: Node) -> bool:
 
 def _is_pointwise(window: Node) -> bool:
     kernel = window.attrs.get("kernel") or window.operands[1].shape[:-2]
-    return set(kernel) == {1} and not np.any(window.attrs["pads"])
+    return set(kernel) == {1} and all(same(pad, (0, 0)) for pad in window.attrs["pads"])
 
 
 def _strides(window: Node, steps: dict[Value, Steps]) -> Steps:
@@ -59,7 +60,7 @@ def _steps_read(user: Node, value: Value, steps: dict[Value, Steps]) -> Steps:
     if not _can_skip(user):
         return every
     if user.op.name not in WINDOWS:
-        return steps.get(user.output, every) if value.shape == user.output.shape else every
+        return steps.get(user.output, every) if same(value.shape, user.output.shape) else every
     is_image = value not in user.operands[1:]
     return _strides(user, steps) if is_image and _is_pointwise(user) else every
 
@@ -75,7 +76,7 @@ def _thin(op: Builder, node: Node, steps: dict[Value, Steps], thinned: dict[Valu
         wanted = steps[node.output][node.output.rank - value.rank :]
         result = thinned.get(value, value)
         for axis, step in enumerate(np.floor_divide(wanted, steps.get(value, 1)).tolist()):
-            if step > 1 and result.shape[axis] > 1:
+            if step > 1 and not same(result.shape[axis], 1):
                 result = op.slice(result, axis=axis, step=step)
         return result
 

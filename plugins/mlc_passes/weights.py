@@ -8,7 +8,7 @@ import numpy as np
 
 import mlc
 from mlc import Context, Graph, Node, Value
-from mlc_ir import VIEW, Array
+from mlc_ir import VIEW, Array, same, typical
 
 from .sensitivity import risks_in
 
@@ -35,7 +35,7 @@ def fold_pads(graph: Graph, context: Context) -> None:
         if not pad or pad.attrs["mode"] != "constant" or pad.attrs["value"] != 0:
             continue
         batch, *spatial, channels = pad.attrs["pads"]
-        pads = (np.array(spatial) + node.attrs["pads"]).tolist()
+        pads = [[a + c, b + d] for (a, b), (c, d) in zip(spatial, node.attrs["pads"], strict=True)]
         if any(batch + channels) or not _zeros_are_neutral(node, pad.operands[0], pads):
             continue
         inputs, attrs = [pad.inputs[0], *node.inputs[1:]], {**node.attrs, "pads": pads}
@@ -48,7 +48,9 @@ def _zeros_are_neutral(window: Node, x: Value, pads: list[list[int]]) -> bool:
         return True
     floor = x.made_by("maximum")
     bounded = floor and any(v.const is not None and (v.const >= 0).all() for v in floor.operands)
-    meets = all(max(pad) < size for pad, size in zip(pads, window.attrs["kernel"], strict=True))
+    meets = all(
+        pad[0] < size > pad[1] for pad, size in zip(pads, window.attrs["kernel"], strict=True)
+    )
     whole = x.type.nbytes > 0 and set(window.attrs["dilations"]) == {1}
     return bool(bounded or x.made_by("relu")) and meets and whole
 
@@ -84,7 +86,11 @@ def _per_channel(node: Node | None) -> tuple[Value, Array] | None:
     x, c = node.operands
     if x.const is not None and mlc.COMMUTATIVE in node.op.traits:
         x, c = c, x
-    if c.const is None or x.type != node.output.type or c.size != math.prod(c.shape[-1:]):
+    if (
+        c.const is None
+        or not same(x.type.shape, node.output.type.shape)
+        or c.size != math.prod(c.shape[-1:])
+    ):
         return None
     return (x, c.const.reshape(-1)) if len(x.uses) == 1 else None
 
@@ -157,14 +163,16 @@ def _fold_gate(graph: Graph, conv: Node) -> None:
     gated, weights = conv.operands
     gate, attrs = gated.made_by("mul"), conv.attrs
     *kernel, depth, filters = weights.shape
-    plain = {*kernel, *attrs["strides"], attrs["groups"]} == {1} and not np.any(attrs["pads"])
+    plain = {*kernel, *attrs["strides"], attrs["groups"]} == {1} and all(
+        same(pad, (0, 0)) for pad in attrs["pads"]
+    )
     if not (gate and plain and len(gated.uses) == 1 and gated.dtype == np.float32):
         return
-    x, factor = sorted(gate.operands, key=lambda value: -value.size)
+    x, factor = sorted(gate.operands, key=lambda value: -typical(value.size))
     batch, *spatial, _ = gated.shape
-    if x.shape != gated.shape or factor.shape != (batch, *kernel, depth):
+    if not same((x.shape, factor.shape), (gated.shape, (batch, *kernel, depth))):
         return
-    if math.prod(spatial) >= MIN_GATE_SAVING * filters and _is_gate(factor):
+    if typical(math.prod(spatial)) >= MIN_GATE_SAVING * filters and _is_gate(factor):
         op = graph.builder(conv, fold=True)
         op.sources = gate.sources
         column = op.reshape(factor, shape=(batch, *kernel[1:], depth, 1))

@@ -16,9 +16,10 @@ Ints = tuple[int, ...]
 
 def ints(value: Value) -> list[int]:
     """A constant operand that holds axes or sizes."""
-    if value.array.dtype.kind not in "iu":
+    elements = value.elements
+    if value.dtype.kind not in "iu":
         raise MlcError(f"it needs integers, not {value.type}")
-    return value.array.reshape(-1).tolist()
+    return elements
 
 
 def distinct_axes(x: Value, axes: Value | None) -> list[int]:
@@ -69,7 +70,10 @@ def with_size(x: Value, axis: int, size: Any) -> Type:
 
 def scalar(value: Value | None) -> Any:
     """The number in an operand, or None if it is not known yet."""
-    return None if value is None or value.const is None else value.array.item()
+    if value is None or (value.const is None and not value.made_by("sizes")):
+        return None
+    (number,) = value.elements
+    return number
 
 
 def require(value: Value, *dims: Any) -> None:

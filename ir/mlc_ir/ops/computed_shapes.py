@@ -11,8 +11,9 @@ from ..builder import Builder
 from ..errors import MlcError, NotStatic
 from ..graph import Value
 from ..op import INLINE, composite, primitive
-from ..types import Array, Type, normal_axis
-from .common import distinct_axes, ints, same_rank, unknown_dims
+from ..size import later, typical
+from ..types import Array, Type, is_known, normal_axis
+from .common import distinct_axes, ints, same_rank, scalar, unknown_dims
 
 rank_keeping = composite(INLINE, fallback=same_rank)
 
@@ -94,9 +95,9 @@ def move_axis(op: Builder, x: Value, *, source: int, to: int) -> Value:
 def _bounds(x: Value, axis: int, start: int, stop: int, step: int) -> dict[str, Any]:
     if step < 0 and start < -1:  # before the first element, ONNX starts at it; Python takes none
         length = x.dims[normal_axis(axis, x.rank)]
-        if not isinstance(length, int):
+        if not is_known(length):
             raise NotStatic
-        start = max(start, -length)
+        start = later(max, start, -length)
     return {"axis": axis, "start": start, "stop": stop, "step": step}
 
 
@@ -141,7 +142,7 @@ def pad_by(
 
     def cropped(x: Value) -> Value:
         for axis, (before, after) in enumerate(pairs):
-            if min(before, after) < 0:
+            if before < 0 or after < 0:
                 x = op.slice(x, axis=axis, start=max(-before, 0), stop=min(after, 0) or None)
         return x
 
@@ -161,7 +162,7 @@ def split_by(
             raise MlcError(f"it has {sizes.size} sizes for {num_outputs} outputs")
         return op.split(x, axis=axis, sizes=ints(sizes))
     length = x.dims[normal_axis(axis, x.rank)]
-    if not isinstance(length, int):
+    if not is_known(length):
         raise NotStatic
     each = -(-length // num_outputs)
     return op.split(
@@ -179,11 +180,12 @@ def tile(op: Builder, x: Value, repeats: Value) -> Value:
 
 
 def _range_type(start: Value, limit: Value, delta: Value, **_: Any) -> Type:
-    if any(value.const is None for value in (start, limit, delta)):
+    first, last, step = map(scalar, (start, limit, delta))
+    if first is None or last is None or step is None:
         return Type(start.type.dtype, [None])
-    first, last, step = (value.array.item() for value in (start, limit, delta))
-    count = -((first - last) // step) if isinstance(step, int) else math.ceil((last - first) / step)
-    return Type(start.dtype, [max(count, 0)])
+    is_whole = isinstance(typical(step), int)
+    count = -((first - last) // step) if is_whole else math.ceil((last - first) / step)
+    return Type(start.dtype, [count if count >= 0 else 0])
 
 
 @primitive(infer=_range_type)

@@ -14,7 +14,7 @@ from ..errors import MlcError
 from ..graph import Graph, Value
 from ..interpreter import Subgraph
 from ..op import INLINE, REQUIRED, Op, composite, primitive
-from ..types import Array, Dim, Type
+from ..types import Array, Dim, Type, is_known
 
 # A foreign node that can be rewritten and exported, but not run. Its types are given.
 opaque = Op(
@@ -51,7 +51,9 @@ def fused(*inputs: Array, body: Subgraph) -> tuple[Any, ...]:
 
 
 def _if_types(condition: Value, *inputs: Value, then: Graph, otherwise: Graph) -> list[Type]:
-    if condition.const is not None:  # a branch is about to be inlined, which types it
+    if condition.const is not None or condition.made_by(
+        "sizes"
+    ):  # a branch is about to be inlined, which types it
         return [_shapeless(value.type) for value in then.outputs.values()]
     branches = (_types_if_run(branch, inputs) for branch in (then, otherwise))
     return [a.join(b) for a, b in zip(*branches, strict=True)]
@@ -149,8 +151,8 @@ def loop(
 
 def _scan_types(*inputs: Value, body: Graph, states: int, sequences: int) -> list[Type]:
     scanned = [value.type for value in inputs[states : states + sequences]]
-    lengths = {t.shape[0] for t in scanned if t.shape is not None and isinstance(t.shape[0], int)}
-    if len(lengths) > 1 or states < 0 or not 0 < sequences == len(scanned):
+    lengths = [t.shape[0] for t in scanned if t.shape is not None and is_known(t.shape[0])]
+    if any(n != lengths[0] for n in lengths) or states < 0 or not 0 < sequences == len(scanned):
         raise MlcError("it needs one or more sequences, all of one length")
     rows = [Type(t.dtype, t.shape and t.shape[1:]) for t in scanned]
     carried = [value.type for value in inputs[:states]]

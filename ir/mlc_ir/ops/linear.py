@@ -11,7 +11,7 @@ from ..builder import Builder
 from ..errors import MlcError
 from ..graph import Value
 from ..op import composite, primitive
-from ..types import Array, Type, broadcast_shapes, normal_axis
+from ..types import Array, Type, broadcast_shapes, is_known, normal_axis
 from .elementwise import FLOATS, INTEGERS, NUMBERS, common_dtype
 from .shapes import Ints, normal_axes, with_dim
 
@@ -19,7 +19,7 @@ from .shapes import Ints, normal_axes, with_dim
 def _matmul_type(a: Value, b: Value) -> Type:
     dtype = common_dtype(a, b, kinds=NUMBERS)
     inner = (a.dims[-1], b.dims[-min(2, b.rank)]) if a.rank and b.rank else (0, 1)
-    if inner[0] != inner[1] and all(isinstance(dim, int) for dim in inner):
+    if all(map(is_known, inner)) and inner[0] != inner[1]:
         raise MlcError(f"cannot multiply {a.type} by {b.type}")
     batch = broadcast_shapes([a.dims[:-2], b.dims[:-2]]) or ()
     return Type(dtype, (*batch, *a.dims[-2:-1], *b.dims[1:][-1:]))
@@ -176,11 +176,22 @@ def batch_norm(
 
 @composite()
 def attention(
-    op: Builder, q: Value, kt: Value, v: Value, mask: Value | None = None, *, scale: float = 1.0
+    op: Builder,
+    q: Value,
+    kt: Value,
+    v: Value,
+    mask: Value | None = None,
+    *,
+    scale: float = 1.0,
+    nan_as_zero: bool = False,
 ) -> Value:
-    """`softmax(q @ kt * scale + mask) @ v`. The keys come transposed: [..., depth, keys]."""
+    """`softmax(q @ kt * scale + mask) @ v`. The keys come transposed: [..., depth, keys].
+
+    With `nan_as_zero`, a query that may see no key gives zeros.
+    """
     scores = q @ kt if scale == 1 else q @ kt * scale
-    return op.softmax(scores if mask is None else scores + mask) @ v
+    weights = op.softmax(scores if mask is None else scores + mask)
+    return (op.where(op.is_nan(weights), 0, weights) if nan_as_zero else weights) @ v
 
 
 def _resample_type(x: Value, indices: Value, weights: Value, *, axis: int) -> Type:

@@ -17,7 +17,7 @@ from ..builder import Builder
 from ..errors import MlcError
 from ..graph import Value
 from ..op import Function, composite
-from ..types import Dim, Type
+from ..types import Dim, Type, is_known
 from .elementwise import FLOATS, INTEGERS, common_dtype
 from .linear import like, widened
 
@@ -109,7 +109,7 @@ def _sizes(given: dict[str, Value], name: str) -> list[int | None]:
     dims = given[name].type.shape
     if dims is not None and len(dims) != 3:
         raise MlcError(f"{name} must have rank 3, not {len(dims)}")
-    return [dim if isinstance(dim, int) else None for dim in dims or (None,) * 3]
+    return [dim if is_known(dim) else None for dim in dims or (None,) * 3]
 
 
 def _parts(op: Builder, x: Value, count: int) -> list[Value]:
@@ -129,8 +129,9 @@ def _transposed(op: Builder, x: Value) -> Value:
 def _live_steps(op: Builder, lengths: Value, time: int) -> Value:
     """[time, batch, 1]: whether each step is within its sequence. The gather checks the bounds."""
     lengths = op.cast(lengths, to=np.dtype(np.int64))
-    lengths = op.gather(np.arange(time + 1), op.where(lengths < 0, time + 1, lengths))
-    return op.less(np.arange(time).reshape(time, 1, 1), op.reshape(lengths, shape=(1, -1, 1)))
+    lengths = op.gather(op.arange(0, time + 1, 1), op.where(lengths < 0, time + 1, lengths))
+    steps = op.reshape(op.arange(0, time, 1), shape=(time, 1, 1))
+    return op.less(steps, op.reshape(lengths, shape=(1, -1, 1)))
 
 
 def _scan(
@@ -193,7 +194,9 @@ def _layer(
         sequences = [rows + bias if bias else rows, *live]
         sequences = [op.slice(s, axis=0, step=-1) if reverse else s for s in sequences]
         states = [
-            pick(state, state_axis, index) if state else op.const(np.zeros((batch, n), wide.dtype))
+            pick(state, state_axis, index)
+            if state
+            else op.broadcast(op.const(0, wide.dtype), shape=(batch, n))
             for state, n in initial
         ]
         *states, y = _scan(op, step, states, sequences, Weights(**own))

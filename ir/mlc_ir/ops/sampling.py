@@ -10,7 +10,7 @@ import numpy as np
 
 from ..graph import Value
 from ..op import primitive
-from ..types import Array, Type
+from ..types import Array, Type, is_known
 from .common import require
 from .resize import cubic
 
@@ -41,9 +41,7 @@ def sampled(image: Array, points: list[Array], mode: str, outside: str, align: b
 
 
 def _grid_sample_type(x: Value, grid: Value, **_: Any) -> Type:
-    require(
-        grid, x.dims[0] if isinstance(x.dims[0], int) else None, *[None] * (x.rank - 2), x.rank - 2
-    )
+    require(grid, x.dims[0] if is_known(x.dims[0]) else None, *[None] * (x.rank - 2), x.rank - 2)
     return Type(x.type.dtype, (*x.dims[:2], *grid.dims[1:-1]))
 
 

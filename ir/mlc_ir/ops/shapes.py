@@ -13,7 +13,8 @@ from ..builder import Builder
 from ..errors import MlcError
 from ..graph import Value
 from ..op import INLINE, VIEW, composite, primitive
-from ..types import Array, Dim, Type, broadcast_shapes, normal_axis
+from ..size import varies
+from ..types import Array, Dim, Type, broadcast_shapes, is_known, normal_axis
 from .elementwise import INTEGERS, common_dtype
 
 Ints = tuple[int, ...]
@@ -43,13 +44,19 @@ def shape(op: Builder, x: Value) -> Value:
     return op.const(x.shape, np.int64)
 
 
+@primitive(infer=lambda *, values, shape, dtype: Type(dtype, shape))
+def sizes(*, values: Ints, shape: Ints, dtype: np.dtype[Any]) -> Array:
+    """A few integers that depend only on the sizes of a call, in a plan that serves many."""
+    return np.array(values, dtype).reshape(shape)
+
+
 def _reshape_type(x: Value, *, shape: tuple[int | None, ...]) -> Type:
     if shape.count(-1) > 1 or any(dim is not None and dim < -1 for dim in shape):
         raise MlcError(f"{list(shape)} is not a shape")
     if not x.type.is_static:
         return Type(x.type.dtype, [None if dim == -1 else dim for dim in shape])
     dims = [x.shape[axis] if dim is None else dim for axis, dim in enumerate(shape)]
-    if -1 in dims and 0 not in dims:
+    if -1 in dims and all(dims):
         dims[dims.index(-1)] = x.size // -math.prod(dims)
     if math.prod(dims) != x.size or -1 in dims:
         raise MlcError(f"cannot reshape {x.type} to {list(shape)}")
@@ -78,9 +85,28 @@ def transpose(x: Array, *, perm: Ints) -> Array:
     return x.transpose(perm)
 
 
+def slice_range(size: int, start: int | None, stop: int | None, step: int) -> tuple[int, int]:
+    """The first position of a slice, and its length. Sizes may vary."""
+    if not varies((size, start, stop, step)):
+        picked = range(size)[start:stop:step]
+        return picked.start, len(picked)
+    step = int(step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(index: int | None, default: int) -> int:
+        if index is None:
+            return default
+        index = index + size if index < 0 else index
+        return index if low <= index <= high else low if index < low else high
+
+    first, end = bound(start, low if step > 0 else high), bound(stop, high if step > 0 else low)
+    count = (end - first + step - (1 if step > 0 else -1)) // step
+    return first, count if count >= 0 else 0
+
+
 def _slice_type(x: Value, *, axis: int, start: int | None, stop: int | None, step: int) -> Type:
     size = x.dims[normal_axis(axis, x.rank)]
-    return with_dim(x, axis, len(range(size)[start:stop:step]) if isinstance(size, int) else None)
+    return with_dim(x, axis, slice_range(size, start, stop, step)[1] if is_known(size) else None)
 
 
 @primitive(VIEW, infer=_slice_type)
@@ -92,7 +118,7 @@ def slice_(
 
 
 def _broadcast_type(x: Value, *, shape: Ints) -> Type:
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise MlcError(f"{list(shape)} is not a shape")
     return Type(x.type.dtype, broadcast_shapes([x.type.shape, shape]))
 
@@ -111,7 +137,7 @@ def _concat_type(first: Value, *rest: Value, axis: int) -> Type:
     if not all(with_dim(first, axis, None).admits(part.type) for part in rest):
         raise MlcError(f"cannot join {', '.join(str(p.type) for p in parts)} on axis {axis}")
     sizes: list[Any] = [part.dims[axis] for part in parts]
-    return with_dim(first, axis, sum(sizes) if all(isinstance(s, int) for s in sizes) else None)
+    return with_dim(first, axis, sum(sizes) if all(map(is_known, sizes)) else None)
 
 
 @primitive(infer=_concat_type)
@@ -121,13 +147,13 @@ def concat(first: Array, *rest: Array, axis: int) -> Array:
 
 
 def _pad_type(x: Value, *, pads: tuple[Ints, ...], mode: str, value: float) -> Type:
-    if mode not in PAD_MODES or any(min(before, after) < 0 for before, after in pads):
+    if mode not in PAD_MODES or any(before < 0 or after < 0 for before, after in pads):
         raise MlcError(f"cannot pad by {list(pads)} in mode {mode!r}")
     dims = []
     for dim, pad in zip(x.dims, pads, strict=True):
-        if dim == 0 and any(pad) and mode != "constant":
+        if mode != "constant" and any(pad) and dim == 0:
             raise MlcError(f"an empty axis cannot be padded in mode {mode!r}")
-        dims.append(dim + sum(pad) if isinstance(dim, int) else None if any(pad) else dim)
+        dims.append(dim + sum(pad) if is_known(dim) else None if any(pad) else dim)
     return Type(x.type.dtype, dims)
 
 
@@ -158,7 +184,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 def _squeeze_type(x: Value, *, axes: Ints | None) -> Type:
     ones = [axis for axis, dim in enumerate(x.shape) if dim == 1] if axes is None else axes
     dropped = normal_axes(ones, x.rank)
-    if any(isinstance(x.dims[axis], int) and x.dims[axis] != 1 for axis in dropped):
+    if any(is_known(x.dims[axis]) and x.dims[axis] != 1 for axis in dropped):
         raise MlcError(f"cannot squeeze the axes {list(ones)} of {x.type}")
     return Type(x.type.dtype, [dim for axis, dim in enumerate(x.dims) if axis not in dropped])
 
@@ -186,7 +212,7 @@ def unsqueeze(op: Builder, x: Value, *, axes: Ints) -> Value:
 def split(op: Builder, x: Value, *, axis: int, sizes: Ints) -> list[Value]:
     """One result for each of `sizes`: consecutive slices along `axis`."""
     size = x.dims[normal_axis(axis, x.rank)]
-    if min(sizes) < 0 or (isinstance(size, int) and size != sum(sizes)):
+    if any(n < 0 for n in sizes) or (is_known(size) and size != sum(sizes)):
         raise MlcError(f"cannot split a size of {size} into {list(sizes)}")
     ends = zip(accumulate(sizes), sizes, strict=True)
     return [op.slice(x, axis=axis, start=end - size, stop=end) for end, size in ends]

@@ -17,7 +17,8 @@ from ..builder import Builder
 from ..errors import MlcError
 from ..graph import Value
 from ..op import composite, primitive
-from ..types import Array, Type
+from ..size import later, varies
+from ..types import Array, Type, is_known
 from .elementwise import NUMBERS, common_dtype
 from .linear import extreme, like, widened
 from .shapes import Ints
@@ -34,20 +35,20 @@ def _spans(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
 
 def _check_limits(sizes: Sequence[Any], *extents: int) -> None:
     """Tables are made that grow with these."""
-    if max(map(abs, extents), default=0) > MAX_WINDOW:
+    if any(abs(extent) > MAX_WINDOW for extent in extents):
         raise MlcError(f"a window, a stride or a pad is over the limit of {MAX_WINDOW:,}")
-    if any(isinstance(size, int) and size > MAX_AXIS for size in sizes):
+    if any(is_known(size) and size > MAX_AXIS for size in sizes):
         raise MlcError(f"an axis is longer than the limit of {MAX_AXIS:,}")
 
 
 def _output_sizes(x: Value, kernel: Ints, strides: Ints, pads: Pads, dilations: Ints) -> list[Any]:
-    if min(*kernel, *strides, *dilations) < 1 or any(min(a, b) < 0 for a, b in pads):
+    if min(*kernel, *strides, *dilations) < 1 or any(a < 0 or b < 0 for a, b in pads):
         raise MlcError(
             "window sizes, strides and dilations must be positive, and pads not negative"
         )
     _check_limits(x.dims[1:-1], *_spans(kernel, dilations), *strides, *itertools.chain(*pads))
     axes = zip(x.dims[1:-1], _spans(kernel, dilations), strides, pads, strict=True)
-    sizes = [(n + sum(p) - w) // s + 1 if isinstance(n, int) else None for n, w, s, p in axes]
+    sizes = [(n + sum(p) - w) // s + 1 if is_known(n) else None for n, w, s, p in axes]
     if any(size is not None and size < 0 for size in sizes):
         raise MlcError(f"a window of {list(kernel)} does not fit in {list(x.dims[1:-1])}")
     return sizes
@@ -69,7 +70,7 @@ def _convolve_type(
 ) -> Type:
     *kernel, depth, filters = w.shape
     channels = x.dims[-1]
-    if groups < 1 or filters % groups or (isinstance(channels, int) and channels != depth * groups):
+    if groups < 1 or filters % groups or (is_known(channels) and channels != depth * groups):
         fit = f"{filters} filters of depth {depth} in {groups} groups"
         raise MlcError(f"an input with {channels} channels does not fit {fit}")
     sizes = _output_sizes(x, tuple(kernel), strides, pads, dilations)
@@ -146,7 +147,8 @@ def window_attrs(
     spans, explicit = _spans(kernel, dilations), []
     for axis, (span, stride) in enumerate(zip(spans, strides, strict=True)):
         if isinstance(pads, str):
-            total = max(span - stride + -x.shape[2 + axis] % stride, 0)
+            total = span - stride + -x.shape[2 + axis] % stride
+            total = total if span >= stride else later(max, total, 0)
             before = {"same_upper": total // 2, "same_lower": total - total // 2}[pads]
             explicit.append((before, total - before))
             continue
@@ -154,8 +156,8 @@ def window_attrs(
         if ceil_mode:
             # The last window may overhang, but not start in the padding.
             size = x.shape[2 + axis]
-            last = min(-(-(size + before + after - span) // stride), (size + before - 1) // stride)
-            after = max(last * stride + span - size - before, 0)
+            lasts = (-(-(size + before + after - span) // stride), (size + before - 1) // stride)
+            after = later(max, later(min, *lasts) * stride + span - size - before, 0)
         explicit.append((before, after))
     return {"strides": strides, "pads": tuple(explicit), "dilations": dilations}
 
@@ -337,8 +339,19 @@ def average_pool(
     count = op.const(1, total.dtype)
     for axis, size in enumerate(x.shape[2:]):
         (before, after), dilation = stated[axis], window["dilations"][axis]
-        starts = np.arange(total.shape[axis + 1]) * window["strides"][axis] - before
+        stride, length = window["strides"][axis], total.shape[axis + 1]
         bounds = (-before, size + after) if count_include_pad else (0, size)
+        if varies(size) and dilation == 1:
+            if not ceil_mode and (count_include_pad or not (before or after)):
+                count = count * kernel[axis]
+                continue
+            at = op.arange(0, length, 1) * stride - before
+            taken = op.minimum(at + kernel[axis], bounds[1]) - op.maximum(at, bounds[0])
+            taken = op.reshape(op.maximum(taken, 0), shape=(-1, *[1] * (x.rank - 2 - axis)))
+            count = count * op.cast(taken, to=total.dtype)
+            continue
+        starts = np.arange(length) * stride - int(before)
+        bounds = (int(bounds[0]), int(bounds[1]))
         first, end = (np.clip(-((starts - bound) // dilation), 0, kernel[axis]) for bound in bounds)
         if count_include_pad and dilation > 1 and (end < kernel[axis]).any():
             raise MlcError(

@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-F32, I32, I64, BOOL = (np.dtype(name) for name in ("float32", "int32", "int64", "bool"))
+F16, F32, I32, I64, BOOL = map(np.dtype, ("float16", "float32", "int32", "int64", "bool"))
 Dtype: TypeAlias = np.dtype[Any]
 
 
 @cache
 def _element(dtype: Dtype) -> str:
     if dtype.kind == "f":
-        return {4: "float", 8: "double"}[dtype.itemsize]
+        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
 
 

@@ -41,6 +41,11 @@ class Target:
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
+    @property
+    def widens_halves(self) -> bool:
+        """Whether one instruction turns float16 into float32."""
+        return self.is_arm or "+f16c" in self.features or self.cpu in ("x86-64-v3", "x86-64-v4")
+
 
 def host() -> Target:
     return _host(os.environ.get("MLC_CPU", ""))

@@ -8,17 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlc import Node, Value
+from mlc_ir import later, same, typical, varies
 
 from ..codegen.code import F32, Dtype, Val, Var, bundle
 from ..codegen.formula import Formula
 from ..codegen.kernel import Kernel, generator
-from ..planning.schedule import Argument, Lines, Schedule, ceil_div, round_up
+from ..planning.schedule import Argument, Lines, Schedule, ceil_div, is_ragged, round_up
 from ..planning.tensor import Tensor, coalesce
 from ..planning.window import Window
 from .transpose import by_squares
 
 STRIDED = 2  # a tensor's step along the vectors is 0, 1, or this, for any other
 COPY = Formula()
+LARGE = 1 << 10
 
 
 def load(pointer: Val, step: int, lanes: int, mask: Val | None) -> Val:
@@ -78,33 +80,38 @@ def elementwise(
 
 def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     shape, lanes = outputs[0].shape, s.target.lanes
-    order = sorted(range(len(shape)), key=lambda axis: -abs(outputs[0].strides[axis]))
+    order = sorted(range(len(shape)), key=lambda axis: -abs(typical(outputs[0].strides[axis])))
     tensors = [t.broadcast(shape).transposed(order) for t in (*inputs, *outputs)]
     tensors = _with_wider_rows(tensors, 4 * lanes)
     still = (1, (0,) * len(tensors))
     loops = coalesce(tensors[0].shape, [t.strides for t in tensors]) or [(1, (1,) * len(tensors))]
     *outer, (rows, row_steps), (columns, steps) = [still] * (2 - len(loops)) + loops
     in_order = order == sorted(order)
-    if outer and rows < 4 and outer[-1][0] > rows:  # each step of an outer loop costs divisions
+    # Each step of an outer loop costs divisions.
+    if outer and not varies(rows) and rows < 4 and _usual(outer[-1][0]) > rows:
         (rows, row_steps), outer[-1], in_order = outer[-1], (rows, row_steps), False
-    if columns < lanes // 2 < rows and set(steps) - {0, 1}:
+    if _usual(columns) < lanes // 2 < _usual(rows) and STRIDED in map(_kind, steps):
         (rows, row_steps), (columns, steps) = (columns, steps), (rows, row_steps)
-    kinds = [step if step in (0, 1) else STRIDED for step in steps]
+    kinds = [*map(_kind, steps)]
     if STRIDED in kinds and formula.cost < 8:
         lanes = 1  # gathers are slower than a plain loop
     # Long chains of dependent instructions need several vectors in flight.
     most = 4 if lanes == 1 or (formula.cost > 8 and s.target.registers > 16) else 2
     unroll = max(u for u in (1, 2, 4) if u == 1 or (u <= most and _fits(columns, lanes * u)))
     signature = tuple((t.dtype, kind) for t, kind in zip(tensors, kinds, strict=True))
-    ragged = columns % (lanes * unroll) > 0
+    ragged = is_ragged(columns, lanes * unroll)
     kernel = elementwise(formula, signature, len(outer), lanes, unroll, ragged)
 
     all_rows = rows * math.prod(size for size, _ in outer)
     cycles = all_rows * ceil_div(columns, lanes) * (formula.cost / 2 + 2 * len(tensors))
     parts = s.parts(cycles, all_rows * ceil_div(columns, 256))
-    row_parts = parts if all_rows >= 8 * parts else math.gcd(parts, all_rows)
-    has_channels = shape[-1:] == (columns,) and in_order
-    if parts > 1 and has_channels and any(tensor.buffer in s.by_columns for tensor in inputs):
+    row_parts = later(_row_parts, parts, all_rows)
+    has_channels = same(shape[-1:], (columns,)) and in_order
+    if (
+        typical(parts) > 1
+        and has_channels
+        and any(tensor.buffer in s.by_columns for tensor in inputs)
+    ):
         parts, row_parts = s.threads, 1
         s.by_columns.update(tensor.buffer for tensor in outputs)
     chunk = round_up(ceil_div(columns, parts // row_parts), max(lanes * unroll, 16))
@@ -112,19 +119,32 @@ def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Ten
     for i, tensor in enumerate(tensors):
         arguments |= {f"at{i}": tensor, f"row{i}": row_steps[i], f"step{i}": steps[i]}
         arguments |= {f"outer{i}_{a}": each[i] for a, (_, each) in enumerate(reversed(outer))}
-    arguments |= {"rows": rows, "all_rows": all_rows, "row_parts": row_parts, "columns": columns}
-    arguments |= {"first_row": 0, "chunk": chunk, "column_parts": ceil_div(columns, chunk)}
+    arguments.update(rows=rows, all_rows=all_rows, row_parts=row_parts, first_row=0)
+    arguments.update(columns=columns, chunk=chunk, column_parts=ceil_div(columns, chunk))
     method = "elementwise" if formula.steps else "copy"
-    s.launch(method, kernel, row_parts * ceil_div(columns, chunk), 0, **arguments)
-    if has_channels and len(shape) == 4 and row_parts == parts:
-        s.launches[-1].lines = _lines(inputs, outputs, cycles)
+    launch = s.launch(method, kernel, row_parts * ceil_div(columns, chunk), 0, arguments)
+    if has_channels and len(shape) == 4 and not varies(shape) and same(row_parts, parts):
+        launch.lines = _lines(inputs, outputs, cycles)
+
+
+def _kind(step: int) -> int:
+    return 0 if same(step, 0) else 1 if same(step, 1) else STRIDED
+
+
+def _usual(size: int) -> int:
+    """One that varies is taken to be large, so that the code is the same for all."""
+    return LARGE if varies(size) else int(size)
+
+
+def _row_parts(parts: int, rows: int) -> int:
+    return parts if rows >= 8 * parts else math.gcd(parts, rows)
 
 
 def _lines(inputs: list[Tensor], outputs: list[Tensor], cycles: float) -> Lines | None:
     """For a launch whose rows are the pixels of images."""
     batch, height, width, channels = shape = outputs[0].shape
     results = [view for t in outputs if (view := t.reshaped((1, t.size // channels, channels)))]
-    images = [t for t in inputs + outputs if t.shape == shape and t.dtype == F32]
+    images = [t for t in inputs + outputs if same(t.shape, shape) and t.dtype == F32]
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
         return 1, {"first_row": first * width, "all_rows": (last - first) * width, "row_parts": 1}
@@ -136,24 +156,30 @@ def _lines(inputs: list[Tensor], outputs: list[Tensor], cycles: float) -> Lines 
 
 
 def _fits(columns: int, width: int) -> bool:
-    return columns % width == 0 or columns > 8 * width
+    return not is_ragged(columns, width) or _usual(columns) > 8 * width
 
 
 def _with_wider_rows(tensors: list[Tensor], width: int) -> list[Tensor]:
     """Rows of a few channels fill no vector. Join `width` of them, repeating the constants."""
     size, channels = tensors[0].size, math.prod(tensors[0].shape[-1:])
-    if not 1 < channels < width // 4 or size % (channels * width):
+    if not 1 < _usual(channels) < width // 4 or is_ragged(size, channels * width):
         return tensors
     shape, wide = (size // (channels * width), channels * width), []
     for tensor in tensors:
         data, view = tensor.buffer.const, tensor.reshaped(shape)
-        if not view and data is not None and not any(tensor.strides[:-1]) and not tensor.advance:
+        if not view and data is not None and _is_one_row(tensor):
             row = data.reshape(-1)[tensor.offset + np.arange(channels) * tensor.strides[-1]]
             view = Tensor.of(np.tile(row, width)).broadcast(shape)
         if not view:
             return tensors
         wide.append(view)
     return wide
+
+
+def _is_one_row(tensor: Tensor) -> bool:
+    return not varies(tensor.offset) and all(
+        same(n, 0) for n in (*tensor.strides[:-1], tensor.advance)
+    )
 
 
 def region(s: Schedule, nodes: Sequence[Node], results: Sequence[Value]) -> None:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from mlc import Node, Value
+from mlc_ir import same, varies
 
 from ..codegen.code import Dtype, Val, bundle
 from ..codegen.formula import Formula
 from ..codegen.kernel import Kernel
-from ..planning.schedule import Argument, Schedule
+from ..planning.schedule import Argument, Schedule, is_ragged
 from ..planning.tensor import Tensor
 from .elementwise import copy, load
 
@@ -97,7 +98,11 @@ class Anchored:
 
         def fitting(tensor: Tensor, steps: Sequence[int] = (1,)) -> Tensor | None:
             seen = view(tensor)
-            return seen if seen and (seen.has_rows or seen.strides[-1] in steps) else None
+            return (
+                seen
+                if seen and (seen.has_rows or any(same(seen.strides[-1], n) for n in steps))
+                else None
+            )
 
         def operand(value: Value) -> Tensor:
             tensor = s.tensor(value).broadcast(shape)
@@ -111,8 +116,9 @@ class Anchored:
             batch, row, _ = tensor.strides
             arguments |= {f"finish{i}": tensor, f"finish_batch{i}": batch, f"finish_row{i}": row}
         kinds = tuple((t.dtype, int(t.has_rows)) for t in tensors)
-        row_steps = tuple(t.strides[1] for t in tensors) if built_in else ()
-        by_row = tuple(i >= len(inputs) or t.strides[1] != 0 for i, t in enumerate(tensors))
+        row_steps = tuple(t.strides[1] for t in tensors)
+        row_steps = row_steps if built_in and not varies(row_steps) else ()
+        by_row = tuple(i >= len(inputs) or not same(t.strides[1], 0) for i, t in enumerate(tensors))
         columns = tensors[0].shape[-1]
-        epilogue = Epilogue(formula, kinds, by_row, columns % width > 0, row_steps)
+        epilogue = Epilogue(formula, kinds, by_row, is_ragged(columns, width), row_steps)
         return epilogue, arguments | {"columns": columns}

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlc import Graph, Node
+from mlc_ir import same
 
 from ..planning.schedule import Schedule
 from ..planning.tensor import Tensor
@@ -27,6 +28,9 @@ def wish(s: Schedule, graph: Graph, outputs: Sequence[Tensor]) -> None:
         s.wishes.setdefault(value, tensor)
     for node in reversed(graph.nodes):
         name, x, out = node.op.name, node.operands[0] if node.inputs else None, node.outputs[0]
+        if name == "store" and x in s.tensors:
+            axis = node.attrs["axis"]
+            s.wishes[node.operands[1]] = s.tensors[x].sliced(axis, 0, out.shape[axis])
         if name == "concat" or (name == "reshape" and x and x.made_by("transpose")):
             s.wishes.setdefault(out, Tensor.new(out.dtype, out.shape))
         if not (place := s.wishes.get(out)) or not x:
@@ -81,20 +85,25 @@ def pad(s: Schedule, node: Node) -> None:
     fill = Tensor.of(np.array(node.attrs["value"]).astype(x.dtype))
     for axis, (before, after) in reversed(list(enumerate(pads))):
         size, inner = x.shape[axis], nested[axis + 1]
-        picks = np.pad(np.arange(size), (before, after), mode).tolist()
-        for start, stop in ((0, before), (before + size, before + size + after)):
-            if start < stop:
-                source = (
-                    fill if mode == "constant" else _progression(inner, axis, picks[start:stop])
-                )
-                copy(s, source, nested[axis].sliced(axis, start, stop))
+        for start, count in ((0, before), (before + size, after)):
+            if not same(count, 0) and count:
+                source = fill if mode == "constant" else _border(inner, axis, mode, count, start)
+                copy(s, source, nested[axis].sliced(axis, start, start + count))
 
 
-def _progression(tensor: Tensor, axis: int, picks: list[int]) -> Tensor:
-    step, stop = picks[1] - picks[0] if len(picks) > 1 else 0, picks[-1]
-    if step == 0:
-        return tensor.sliced(axis, stop, stop + 1)
-    return tensor.sliced(axis, picks[0], None if stop + step < 0 else stop + step, step)
+def _border(x: Tensor, axis: int, mode: str, count: int, place: int) -> Tensor:
+    """What a border of `count` elements repeats. It comes before the elements if `place` is 0."""
+    skip, is_before = int(mode == "reflect"), same(place, 0)
+    if mode == "edge":
+        return x.sliced(axis, 0, 1) if is_before else x.sliced(axis, -1, None)
+    if mode == "wrap":
+        return x.sliced(axis, -count, None) if is_before else x.sliced(axis, 0, count)
+    near = (
+        x.sliced(axis, skip, skip + count)
+        if is_before
+        else x.sliced(axis, -skip - count, -skip or None)
+    )
+    return near.sliced(axis, None, None, -1)
 
 
 def _by_round(sequence: Tensor, first: int = 0) -> Tensor:

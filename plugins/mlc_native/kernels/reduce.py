@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from mlc import Node
+from mlc_ir import later, same, varies
 
 from ..codegen import vector_math
-from ..codegen.code import F32, Code, Val, Var, bundle
+from ..codegen.code import F32, Code, Dtype, Val, Var, bundle
 from ..codegen.formula import CODE
 from ..codegen.kernel import Kernel, generator
-from ..planning.schedule import Argument, Schedule, ceil_div
+from ..planning.schedule import Schedule, ceil_div, is_ragged, parts, strided
 from ..planning.tensor import Tensor
 from .elementwise import as_rows
 from .epilogue import Anchored, Epilogue
@@ -27,11 +30,23 @@ MAX_RUN = 1024  # additions into one accumulator; longer sums go in stages, whic
 CHAINS = 4  # accumulators, to hide an addition's latency
 
 
+def _neutral(kind: str, dtype: Dtype) -> float:
+    start = KINDS[kind][1]
+    if dtype.kind == "f" or math.isfinite(start):
+        return start
+    return np.iinfo(dtype).max if start > 0 else np.iinfo(dtype).min
+
+
 def fold_row(
-    k: Code, kind: str, count: Val, lanes: int, term: Callable[[Val, Val | None], Val]
+    k: Code,
+    kind: str,
+    count: Val,
+    lanes: int,
+    term: Callable[[Val, Val | None], Val],
+    dtype: Dtype = F32,
 ) -> Val:
     """Reduce `term(index, mask)` over a row. Every lane holds the result."""
-    combine, start = CODE[KINDS[kind][0]], k.const(KINDS[kind][1], F32, lanes)
+    combine, start = CODE[KINDS[kind][0]], k.const(_neutral(kind, dtype), dtype, lanes)
     chains, whole = Var(bundle([start] * CHAINS)), count & -(CHAINS * lanes)
     with k.range(0, whole, CHAINS * lanes) as i:
         chains.value = combine(
@@ -46,22 +61,24 @@ def fold_row(
 
 
 @generator
-def reduce(kind: str, lanes: int, vectors: int, along_rows: bool) -> Kernel:
+def reduce(kind: str, dtype: Dtype, lanes: int, vectors: int, along_rows: bool) -> Kernel:
     """[outer, length, inner] to [outer, pieces, inner]. Along rows, `inner` is 1."""
-    k, (op, start) = Kernel(), KINDS[kind]
+    k, op, start = Kernel(), KINDS[kind][0], _neutral(kind, dtype)
     with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
         line, left = item // k["blocks"], item % k["blocks"] * (vectors * lanes)
         outer, piece = line // k["pieces"], line % k["pieces"]
         first, last = k.share(piece, k["pieces"], k["length"])
-        x = k.pointer("x") + outer * k["x_outer"] + first * k["x_step"] + left
-        out = k.pointer("out") + outer * k["out_outer"] + piece * k["inner"] + left
+        x = k.pointer("x", dtype) + outer * k["x_outer"] + first * k["x_step"] + left
+        out = k.pointer("out", dtype) + outer * k["out_outer"] + piece * k["inner"] + left
         if along_rows:
-            total = fold_row(k, kind, last - first, lanes, lambda i, m: (x + i).load(lanes, m))
+            total = fold_row(
+                k, kind, last - first, lanes, lambda i, m: (x + i).load(lanes, m), dtype
+            )
             out.store(total.shuffle([0]))
         else:
             columns = bundle(k.const(lanes * v) for v in range(vectors))
             mask = k.first(k["inner"] - left, lanes) if vectors == 1 else None
-            sums = Var(bundle([k.const(start, F32, lanes)] * vectors))
+            sums = Var(bundle([k.const(start, dtype, lanes)] * vectors))
             with k.range(0, last - first) as row:
                 value = (x + row * k["x_step"] + columns).load(lanes, mask)
                 sums.value = CODE[op](sums.value, value)
@@ -78,29 +95,44 @@ def reduction(s: Schedule, node: Node) -> None:
     groups = (before, gone, kept[len(before) :])
     outer, length, inner = (math.prod(x.shape[axis] for axis in group) for group in groups)
     x = x.transposed([axis for group in groups for axis in group])
-    x = as_rows(s, x, (outer, length) if inner == 1 else (outer, length, inner))
-    vectors = max(v for v in range(1, 9) if v == 1 or inner % (v * lanes) == 0)
+    along_rows = same(inner, 1)
+    x = as_rows(s, x, (outer, length) if along_rows else (outer, length, inner))
+    vectors = max(v for v in range(1, 9) if v == 1 or not is_ragged(inner, v * lanes))
     blocks, out = ceil_div(inner, vectors * lanes), None
+    kernel, is_first = reduce(node.op.name, x.dtype, lanes, vectors, along_rows), True
     while out is None:
-        cycles = outer * (20 + length * inner / lanes)
-        pieces = ceil_div(length, MAX_RUN * (lanes if inner == 1 else 1))
-        if outer < s.threads and x.buffer not in s.by_columns and length >= 32 * s.threads:
-            pieces = max(pieces, min(s.parts(2 * cycles, length), s.threads))
-        if pieces == 1:
+        cycles, run = outer * (20 + length * inner / lanes), MAX_RUN * (lanes if along_rows else 1)
+        threads = 1 if x.buffer in s.by_columns else s.threads
+        pieces = later(_pieces, threads, cycles, outer, length, run)
+        # A length that varies takes two stages, whatever it is.
+        is_last = not is_first if varies(length) else varies(pieces) and length <= run
+        if is_last or same(pieces, 1):
+            pieces = 1
             to = out = s.result(node.output, lambda tensor: tensor.rows((outer, inner)))
         else:
-            to = Tensor.new(F32, (outer, pieces, inner))
+            to = Tensor.new(x.dtype, (outer, pieces, inner))
         items = outer * pieces * blocks
         tasks = s.parts(cycles * (4 if x.buffer in s.by_columns else 2), items)
-        arguments: dict[str, Argument] = {
-            **{"x": x, "x_outer": x.strides[0], "x_step": x.strides[1], "length": length},
-            **{"out": to, "out_outer": to.strides[0], "pieces": pieces, "inner": inner},
-            **{"tasks": tasks, "items": items, "blocks": blocks},
-        }
+        tensors = strided("x", x, "outer", "step") | strided("out", to, "outer")
         s.launch(
-            "reduction", reduce(node.op.name, lanes, vectors, inner == 1), tasks, 0, **arguments
+            "reduction",
+            kernel,
+            tasks,
+            0,
+            tensors,
+            length=length,
+            pieces=pieces,
+            inner=inner,
+            items=items,
+            blocks=blocks,
         )
-        x, length = to, pieces
+        x, length, is_first = to, pieces, False
+
+
+def _pieces(threads: int, cycles: float, outer: int, length: int, run: int) -> int:
+    is_shared = outer < threads and length >= 32 * threads
+    shares = min(parts(threads, 2 * cycles, length), threads) if is_shared else 1
+    return max(ceil_div(length, run), shares)
 
 
 def exponentiate(k: Code, row: Val, count: Val, lanes: int, term: Callable[..., Val]) -> Val:
@@ -160,12 +192,7 @@ def normalisation(s: Schedule, region: Anchored) -> None:
     x: Tensor = as_rows(s, s.tensor(node.operands[0]), (rows, columns))
     epilogue, finish = region.bind(s, lambda tensor: tensor.reshaped((1, rows, columns)), lanes)
     tasks = s.parts(rows * (80 + 8 * columns / lanes), rows)
-    arguments: dict[str, Argument] = {
-        "x": x,
-        "x_row": x.strides[0],
-        "rows": rows,
-        "columns": columns,
-    }
-    arguments |= {"tasks": tasks, "epsilon": float(node.attrs.get("epsilon", 0))}
+    arguments = strided("x", x, "row") | finish
+    arguments.update(rows=rows, epsilon=float(node.attrs.get("epsilon", 0)))
     kernel = normalise(node.op.name, epilogue, lanes)
-    s.launch(node.op.name, kernel, tasks, columns + lanes, **arguments | finish)
+    s.launch(node.op.name, kernel, tasks, columns + lanes, arguments)

@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from mlc import Node
+from mlc_ir import varies
 
 from ..codegen.code import F32, I64, Dtype, Val, Var
 from ..codegen.formula import CODE
 from ..codegen.kernel import ERROR_SLOT, Kernel, generator
-from ..planning.schedule import Argument, Schedule, ceil_div
+from ..planning.schedule import Argument, Schedule, ceil_div, is_ragged, strided
 from .elementwise import as_rows
 
 MAX_TAPS = 16
@@ -64,14 +65,11 @@ def gather(s: Schedule, node: Node) -> None:
     x = as_rows(s, x, (outer, length, inner))
     out = s.result(node.output, lambda tensor: tensor.rows((outer, count, inner)))
     where = f"node {node.label!r} ({node.op.name})"
-    s.errors.append(f"{where}: an index is out of bounds for axis {axis} with size {length}")
-    lanes = s.target.lanes if inner > 2 else 1
+    s.errors.append((f"{where}: an index is out of bounds for axis {axis} with size ", length))
+    lanes = s.target.lanes if varies(inner) or inner > 2 else 1
     tasks = s.parts(outer * count * (8 + ceil_div(inner, lanes) * (3 + taps)), outer * count)
-    arguments |= {
-        **{"x": x, "x_outer": x.strides[0], "x_step": x.strides[1], "length": length},
-        **{"out": out, "out_outer": out.strides[0], "out_step": out.strides[1], "inner": inner},
-        **{"count": count, "items": outer * count, "tasks": tasks, "error": len(s.errors)},
-    }
+    arguments |= strided("x", x, "outer", "step") | strided("out", out, "outer", "step")
+    arguments.update(length=length, inner=inner, count=count, items=outer * count)
     moved = F32 if weights else np.dtype(f"u{x.dtype.itemsize}")
-    kernel = take(moved, indices.dtype, taps, lanes, inner % lanes > 0)
-    s.launch(node.op.name, kernel, tasks, 0, **arguments)
+    kernel = take(moved, indices.dtype, taps, lanes, is_ragged(inner, lanes))
+    s.launch(node.op.name, kernel, tasks, 0, arguments, error=len(s.errors))

@@ -12,6 +12,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from mlc_ir import varies
+
 from ..codegen.code import F32, I64, Var
 from ..codegen.kernel import Kernel, generator
 from .schedule import Argument, Launch, Lines, Schedule, round_up
@@ -90,7 +92,7 @@ class Chain:
 
     @property
     def weights(self) -> int:
-        own = (a for x in self.launches for name, a in x.arguments.items() if name != "next")
+        own = (a for launch in self.launches for a in launch.arguments.values())
         tensors = (a for a in own if isinstance(a, Tensor) and a.buffer.const is not None)
         return sum(tensor.buffer.nbytes // 4 for tensor in tensors)
 
@@ -170,6 +172,9 @@ def _longest(launches: list[Launch], uses: Counter[Buffer], threads: int, cache:
 def fuse_bands(s: Schedule) -> None:
     if s.loops:
         return  # they are told by the positions of their launches
+    for launch in s.launches:  # the number of a band's records depends on its sizes
+        if varies([t.shape + t.strides + (t.offset,) for t in launch.tensors()]):
+            launch.lines = None
     uses = Counter(tensor.buffer for launch in s.launches for tensor in launch.tensors())
     cache, chains, done = s.target.l2 // 4, [], 0
     while done < len(s.launches):

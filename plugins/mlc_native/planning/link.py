@@ -14,15 +14,15 @@ import numpy as np
 
 import mlc
 from mlc import MlcError, Step
-from mlc_ir import Array
+from mlc_ir import later, same, typical
 
 from ..codegen.kernel import Function
 from ..runtime import jit, runner
-from ..runtime.executable import NativeExecutable
+from ..runtime.executable import NativeExecutable, Program
+from ..runtime.layout import Layout
 from .schedule import Launch, Schedule, round_up
 from .tensor import Buffer, Tensor
 
-WORK_BETWEEN_PAUSES = 2e10  # flops and bytes: a tenth of a second or so
 ADDITIVE = ("ops", "sources", "flops", "bytes")  # the fields of a step that stands for several
 
 
@@ -41,29 +41,29 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Na
         **{b: (arena_slot, offset) for b, offset in zip(inner, offsets, strict=True)},
         **{item: (slot, 0) for slot, item in enumerate(fixed, arena_slot + 1)},
     }
-    table, words, step_of_row = _tables(s, places)
     steps = _steps(s, inner)
-    threads = min(s.threads, max((launch.tasks for launch in s.launches), default=1))
-    work = np.cumsum(np.array([step.flops + step.bytes for step in steps], float)[step_of_row])
-    cuts = np.flatnonzero(np.diff(work // WORK_BETWEEN_PAUSES)) + 1
-    objects = _all_compiled(s, functions + [runner.serve(s.target)] * (threads > 1))
-    return NativeExecutable(
+    is_shared = any(not same(launch.tasks, 1) for launch in s.launches) and s.threads > 1
+    objects = _all_compiled(s, functions + [runner.serve(s.target)] * is_shared)
+    scratches = {repr(launch.scratch): launch.scratch for launch in s.launches}
+    layout = Layout(
+        rows=[(places[each.kernel][0], each.tasks, _words(each, places)) for each in s.launches],
+        runs=[*_runs(s)],
+        work=[step.flops + step.bytes for step in steps],
+        arena=arena,
+        scratch=round_up(4 * later(max, 0, 0, *scratches.values()), 4096),
+        threads=s.threads,
+        outputs=[(tensor.shape, tensor.dtype) for tensor in outputs],
+        errors=s.errors,
+    )
+    program = Program(
         context=s.context,
         objects=dict(objects[: len(functions)]),
-        serve=objects[-1] if threads > 1 else None,
+        serve=objects[-1] if is_shared else None,
         constants=[b.const for b in constants if b.const is not None],
-        table=table,
-        words=words,
-        pauses=list(itertools.pairwise([0, *cuts.tolist(), len(table)])),
-        step_of_row=step_of_row,
-        input_count=len(inputs),
-        outputs=[(tensor.shape, tensor.dtype) for tensor in outputs],
-        arena=arena,
-        scratch=round_up(4 * max((launch.scratch for launch in s.launches), default=0), 4096),
-        threads=threads,
-        errors=s.errors,
-        steps=steps,
+        ports=len(inputs) + len(outputs),
+        layout=layout,
     )
+    return NativeExecutable(program, steps)
 
 
 def _all_compiled(s: Schedule, functions: list[Function]) -> list[tuple[str, bytes]]:
@@ -112,33 +112,12 @@ def _runs(s: Schedule) -> Iterator[tuple[int, int, int]]:
         done = end
 
 
-def _tables(
-    s: Schedule, places: dict[Buffer | Function, tuple[int, int]]
-) -> tuple[Array, Array, Array]:
-    """The rows, their arguments and each row's launch. A loop is written out, round by round."""
-    order, blocks = [], []
-    sizes: list[int] = []
-    for first, end, rounds in _runs(s):
-        encoded = [_words(launch, places) for launch in s.launches[first:end]]
-        pairs = np.array([pair for each in encoded for pair in each], np.int64).reshape(-1, 2)
-        blocks.append((pairs[:, 0] + np.arange(rounds)[:, None] * pairs[:, 1]).ravel())
-        order.append(np.tile(np.arange(first, end), rounds))
-        sizes += map(len, encoded)
-    rows = np.concatenate(order)
-    facts = [
-        (places[each.kernel][0], n, each.tasks) for each, n in zip(s.launches, sizes, strict=True)
-    ]
-    kernel, size, tasks = np.array(facts, np.int64).reshape(-1, 3)[rows].T
-    table = np.stack([kernel, np.cumsum(size) - size, np.cumsum(tasks) - tasks, tasks], 1)
-    return table, np.concatenate(blocks), rows
-
-
 def _words(
     launch: Launch, places: dict[Buffer | Function, tuple[int, int]]
 ) -> list[tuple[int, int]]:
     """Each word of the arguments, with what a round of a loop adds to it."""
     words: list[tuple[int, int]] = []
-    for argument in launch.arguments.values():
+    for argument in launch.given():
         if isinstance(argument, Tensor):
             (slot, offset), size = places[argument.buffer], argument.dtype.itemsize
             words += [(slot, 0), (offset + argument.offset * size, argument.advance * size)]
@@ -166,20 +145,23 @@ def _records(
 
 def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
     """A node's work is shared equally among its launches, copies that prepare for them aside."""
-    change = np.zeros(len(s.launches) + 1, np.int64)
+    change = [0] * (len(s.launches) + 1)
     for buffer, (first, last) in lives.items():
         change[first] += buffer.nbytes
         change[last + 1] -= buffer.nbytes
     rounds = [rounds for first, end, rounds in _runs(s) for _ in range(first, end)]
-    alive, steps = np.cumsum(change).tolist(), []
+    alive, steps = [*itertools.accumulate(change)], []
     source = cache(lambda functions: "\n".join(f"; {f.name}\n{f.text}" for f in functions))
     launches = enumerate(s.launches)
     for nodes, group in itertools.groupby(launches, lambda pair: pair[1].nodes):
         members, whole = dict(group), reduce(_joined, map(Step.of, nodes))
-        working = [i for i, each in members.items() if each.method != "copy" or not whole.flops]
+        working = [
+            i for i, each in members.items() if each.method != "copy" or not typical(whole.flops)
+        ]
         for index, launch in members.items():
-            share = rounds[index] / len(working) if index in working else 0
-            step = replace(whole, flops=int(whole.flops * share), bytes=int(whole.bytes * share))
+            share, among = (rounds[index], len(working)) if index in working else (0, 1)
+            flops, moved = (total * share // among for total in (whole.flops, whole.bytes))
+            step = replace(whole, flops=flops, bytes=moved)
             code = source(launch.functions())
             steps.append(replace(step, method=launch.method, code=code, memory=alive[index]))
     return steps

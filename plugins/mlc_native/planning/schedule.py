@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from mlc import Context, Node, Value
+import numpy as np
 
+from mlc import Context, Node, Value
+from mlc_ir import later, same
+
+from ..codegen.code import F32
 from ..codegen.kernel import Function
 from ..codegen.target import Target
 from .tensor import Buffer, Tensor
@@ -18,6 +23,7 @@ Argument: TypeAlias = int | float | Tensor | Function
 MIN_TASK = 4000
 TASKS_PER_THREAD = 8
 MAX_LOOK_BACK = 6  # launches; what is prefetched earlier than that would be evicted again
+NOTHING_AHEAD: dict[str, Argument] = {"next": Tensor.of(np.zeros(1, F32)), "next_share": 0}
 
 
 @dataclass(frozen=True)
@@ -50,10 +56,17 @@ class Launch:
     scratch: int  # floats for each thread
     lines: Lines | None = None
     nested: Sequence[Sequence[Launch]] = ()  # what each task launches in its turn
+    is_product: bool = False  # whether it streams weights, which evict what was prefetched
+    ahead: dict[str, Argument] = field(default_factory=dict)  # the next weights, to prefetch
 
     def _all_arguments(self) -> list[Argument]:
         launches = [self, *(launch for task in self.nested for launch in task)]
-        return [item for each in launches for item in (each.kernel, *each.arguments.values())]
+        return [item for each in launches for item in (each.kernel, *each.given())]
+
+    def given(self) -> list[Argument]:
+        """The arguments, in the kernel's order."""
+        arguments = self.arguments | self.ahead
+        return [arguments[name] for name, _ in self.kernel.arguments]
 
     def tensors(self) -> list[Tensor]:
         return [item for item in self._all_arguments() if isinstance(item, Tensor)]
@@ -69,7 +82,7 @@ class Schedule:
     threads: int
     launches: list[Launch] = field(default_factory=list)
     loops: list[tuple[int, int, int]] = field(default_factory=list)  # first launch, end, rounds
-    errors: list[str] = field(default_factory=list)
+    errors: list[Sequence[str | int]] = field(default_factory=list)  # the parts of each message
     tensors: dict[Value, Tensor] = field(default_factory=dict)
     # Where a value would best be written: into an output, or its part of a concatenation.
     wishes: dict[Value, Tensor] = field(default_factory=dict)
@@ -91,28 +104,52 @@ class Schedule:
         return seen
 
     def launch(
-        self, method: str, kernel: Function, tasks: int, scratch: int, /, **arguments: Argument
-    ) -> None:
-        used = {name: arguments[name] for name, _ in kernel.arguments}
+        self,
+        method: str,
+        kernel: Function,
+        tasks: int,
+        scratch: int,
+        /,
+        *groups: Mapping[str, Argument],
+        **named: Argument,
+    ) -> Launch:
+        """The kernel takes the arguments that it uses. `tasks` is always among them."""
+        given = ChainMap(named, *groups, {"tasks": tasks}, NOTHING_AHEAD)  # type: ignore[arg-type]
+        used = {name: given[name] for name, _ in kernel.arguments}
         self.launches.append(Launch(self.nodes, method, kernel, tasks, used, scratch))
+        return self.launches[-1]
 
-    def follow_with(self, weights: Tensor, is_split: bool) -> None:
-        """Have the last product prefetch these. Threads may each start at a share of their own."""
-        for launch in reversed(self.launches[-MAX_LOOK_BACK:]):
-            if "next" in launch.arguments and weights.buffer.const is not None:
-                share = weights.size // self.threads * is_split
-                launch.arguments |= {"next": weights, "next_share": share}
-            if "b" in launch.arguments:
-                return
+    def stream_weights(self, launch: Launch, weights: Tensor, is_split: bool) -> None:
+        """Have the product before this one prefetch these, each thread from its own share."""
+        earlier = [each for each in self.launches[-MAX_LOOK_BACK - 1 :] if each.is_product]
+        if earlier and weights.buffer.const is not None:
+            share = weights.buffer.nbytes // 4 // self.threads * is_split
+            earlier[-1].ahead = {"next": replace(weights, dtype=F32), "next_share": share}
+        launch.is_product = True
 
     def parts(self, cycles: float, most: int) -> int:
         """How many tasks to make of this much work: 1, or a multiple of the threads."""
-        if self.threads == 1 or cycles < 2 * MIN_TASK:
-            return 1
-        if cycles < self.threads * MIN_TASK:
-            return min(int(cycles // MIN_TASK), most)
-        each = min(cycles // (4 * MIN_TASK * self.threads), most // self.threads, TASKS_PER_THREAD)
-        return min(max(int(each), 1) * self.threads, most)
+        return later(parts, self.threads, cycles, most)  # type: ignore[no-any-return]
+
+
+def parts(threads: int, cycles: float, most: int) -> int:
+    if threads == 1 or cycles < 2 * MIN_TASK:
+        return 1
+    if cycles < threads * MIN_TASK:
+        return min(int(cycles // MIN_TASK), most)
+    each = min(cycles // (4 * MIN_TASK * threads), most // threads, TASKS_PER_THREAD)
+    return min(max(int(each), 1) * threads, most)
+
+
+def strided(name: str, tensor: Tensor, *steps: str) -> dict[str, Argument]:
+    """A tensor as an argument, with its first strides as `NAME_STEP`."""
+    pairs = zip(steps, tensor.strides, strict=False)
+    return {name: tensor} | {f"{name}_{step}": stride for step, stride in pairs}
+
+
+def is_ragged(size: int, step: int) -> bool:
+    """Whether a loop may end within a step."""
+    return not same(size % step, 0)
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlc_ir import Array
+from mlc_ir import Array, same, slice_range, varies
 
 from ..codegen.code import Dtype
 
@@ -58,13 +58,12 @@ class Tensor:
     @property
     def has_rows(self) -> bool:
         """Whether neighbours along the last axis are neighbours in memory."""
-        return self.shape[-1] == 1 or self.strides[-1] == 1
+        return same(self.shape[-1], 1) or same(self.strides[-1], 1)
 
     def same_place(self, other: Tensor) -> bool:
-        moving = (
-            a == b for a, b, n in zip(self.strides, other.strides, self.shape, strict=True) if n > 1
-        )
-        return replace(self, strides=other.strides) == other and all(moving)
+        axes = zip(self.strides, other.strides, self.shape, strict=True)
+        mine, its = ((t.buffer, t.dtype, t.shape, t.offset, t.advance) for t in (self, other))
+        return same(mine, its) and all(same(a, b) or same(size, 1) for a, b, size in axes)
 
     def transposed(self, perm: Sequence[int]) -> Tensor:
         shape, strides = (
@@ -73,34 +72,36 @@ class Tensor:
         return replace(self, shape=shape, strides=strides)
 
     def sliced(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
-        picked = range(self.shape[axis])[start:stop:step]
+        first, count = slice_range(self.shape[axis], start, stop, step)
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(picked), strides[axis] * (step if len(picked) > 1 else 1)
-        offset = self.offset + picked.start * self.strides[axis]
+        shape[axis], strides[axis] = count, strides[axis] * (1 if same(count, 1) else step)
+        offset = self.offset + first * self.strides[axis]
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def broadcast(self, shape: Sequence[int]) -> Tensor:
-        own = (0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True))
+        axes = zip(self.shape, shape[len(shape) - len(self.shape) :], self.strides, strict=True)
+        own = (0 if same(size, 1) or size != wanted else step for size, wanted, step in axes)
         return replace(
             self, shape=tuple(shape), strides=(0,) * (len(shape) - len(self.shape)) + (*own,)
         )
 
-    def reshaped(self, shape: Sequence[int]) -> Tensor | None:
+    def reshaped(self, shape: Sequence[int], is_sure: bool = False) -> Tensor | None:
         """The same elements in the same order, or None if strides cannot express that."""
         runs = coalesce(self.shape, [self.strides])
         strides, left, stride = [], 1, 1
         for size in reversed(shape):
-            if left == 1 and size > 1:
+            if runs and same(left, 1) and not same(size, 1):
                 left, (stride,) = runs.pop()
-            if left % size:
+            # That a size divides another just now is luck, unless the caller knows it.
+            if runs and ((varies(rest := left % size) and not is_sure) or rest):
                 return None
             strides.append(stride)
-            left, stride = left // size, stride * size
+            left, stride = left // size if runs else 1, stride * size
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
     def split(self, shape: Sequence[int]) -> Tensor:
         """`reshaped`, where that cannot fail, as when axes are only split or added."""
-        view = self.reshaped(shape)
+        view = self.reshaped(shape, is_sure=True)
         assert view is not None
         return view
 
@@ -114,9 +115,9 @@ def coalesce(shape: Sequence[int], strides: Sequence[Ints]) -> list[tuple[int, I
     """The fewest loops that walk several tensors together: each one's size, and their strides."""
     loops: list[tuple[int, Ints]] = []
     for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
-        if size == 1:
+        if same(size, 1):
             continue
-        if loops and loops[-1][1] == tuple(step * size for step in steps):
+        if loops and same(loops[-1][1], [step * size for step in steps]):
             size *= loops.pop()[0]
         loops.append((size, steps))
     return loops

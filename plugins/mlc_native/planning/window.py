@@ -45,6 +45,11 @@ class Window:
         """The lines that one window spans."""
         return (self.kernel[0] - 1) * self.dilation[0] + 1
 
+    def arguments(self) -> dict[str, int]:
+        """For a kernel."""
+        names = ("height", "width", "out_height", "out_width", "pad_y", "pad_x")
+        return dict(zip(names, self.size + self.out + self.pad, strict=True))
+
     def lines_read(self, first: int, last: int) -> Pair:
         """The input lines that these output lines need, both counted through the whole batch."""
 

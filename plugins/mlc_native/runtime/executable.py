@@ -14,77 +14,101 @@ import numpy as np
 from mlc import Context, Executable, MlcError, Step
 from mlc_ir import Array
 
-from ..codegen.code import Dtype
 from ..codegen.kernel import ERROR_SLOT
 from . import pool
 from .jit import Library
+from .layout import Binding, Layout
 from .runner import Frame
 
+MAX_KEPT = 1 << 30  # bytes of working memory that stay for the next call
 RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 @dataclass(eq=False)
-class NativeExecutable(Executable):
-    """Slots of `bases`: the error flag, inputs, outputs, the arena, constants, then functions."""
+class Program:
+    """What all sizes share.
+
+    Slots of `bases`: the error flag, inputs, outputs, the arena, constants, then functions.
+    """
 
     context: Context
     objects: dict[str, bytes]  # by symbol; the last is `runner.run`
-    serve: tuple[str, bytes] | None  # `runner.serve`, if there is work for several threads
+    serve: tuple[str, bytes] | None  # `runner.serve`, if there may be work for several threads
     constants: list[Array]
-    table: Array
-    words: Array  # every step's arguments
-    pauses: list[tuple[int, int]]  # ranges of rows, between which Python can see a Ctrl-C
-    step_of_row: Array
-    input_count: int
-    outputs: list[tuple[tuple[int, ...], Dtype]]
-    arena: int
-    scratch: int  # bytes for each thread
-    threads: int
-    errors: list[str]  # the messages that the error flag chooses from
-    steps: Sequence[Step]
+    ports: int
+    layout: Layout
 
     def __post_init__(self) -> None:
-        self.memory = self.arena + self.scratch * self.threads
         # A plan may have hundreds of segments, which share what they can while they live.
         code = tuple(self.objects.items())
-        self._library = _libraries.get(code) or _libraries.setdefault(code, Library(self.objects))
-        size = 1 << self.memory.bit_length()
-        self._blocks = _blocks.setdefault(size, _Blocks(size, self.context))
-        self._run = RUN(self._library.addresses[next(reversed(self.objects))])
-        self._serve = self.serve and pool.load_worker(*self.serve)
-        self._idle: list[_Workspace] = []
+        self.library = _libraries.get(code) or _libraries.setdefault(code, Library(self.objects))
+        self.run = RUN(self.library.addresses[next(reversed(self.objects))])
+        self.worker = self.serve and pool.load_worker(*self.serve)
+        self.idle: list[_Workspace] = []
+        self._kept: _Blocks | None = None
 
     def __reduce__(self) -> Any:
-        return NativeExecutable, tuple(getattr(self, field.name) for field in fields(self))
+        return Program, tuple(getattr(self, field.name) for field in fields(self))
+
+    def blocks(self, memory: int) -> _Blocks:
+        """Smaller calls use the largest call's memory, whose pages are there already."""
+        if (blocks := self._kept) is None or blocks.size < memory:
+            size = 1 << memory.bit_length()
+            blocks = _blocks.setdefault(size, _Blocks(size, self.context))
+            self._kept = blocks if size <= MAX_KEPT or self.layout.is_fixed else self._kept
+        return blocks
+
+
+class NativeExecutable(Executable):
+    def __init__(
+        self, program: Program, steps: Sequence[Step], numbers: Sequence[int] | None = None
+    ) -> None:
+        self.program, self.steps = program, steps
+        if numbers is not None or program.layout.is_fixed:
+            self.binding = binding = program.layout.bind(numbers or ())
+            self.memory = binding.arena + binding.scratch * binding.threads
+
+    def __reduce__(self) -> Any:
+        return NativeExecutable, (self.program, self.steps)
+
+    def bind(self, numbers: Sequence[int]) -> Executable:
+        is_fixed = self.program.layout.is_fixed
+        return self if is_fixed else NativeExecutable(self.program, self.steps, numbers)
 
     def run(self, inputs: Sequence[Array], times: Array | None = None) -> list[Array]:
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
+        program, binding = self.program, self.binding
+        outputs = [np.empty(shape, dtype) for shape, dtype in binding.outputs]
         ports = (*inputs, *outputs)
         try:
-            space = self._idle.pop()
+            space = program.idle.pop()
         except IndexError:
-            space = _Workspace(self)
-        block = self._blocks.borrow()
-        if space.block != block[0] or space.workers is not pool.workers:
-            space.attach(self, block[0])
+            space = _Workspace(program)
+        blocks = program.blocks(self.memory)
+        block = blocks.borrow()
+        if (
+            space.binding is not binding
+            or space.block != block[0]
+            or space.workers is not pool.workers
+        ):
+            space.attach(program, binding, block[0])
         if times is not None:
             space.frame[Frame.TIMES] = times.ctypes.data
-        for first, last in self.pauses:
-            self._run(space.address, id(ports), first, last)
+        for first, last in binding.pauses:
+            program.run(space.address, id(ports), first, last)
         if error := space.flag.value:
-            raise MlcError(self.errors[error - 1])
+            raise MlcError(program.layout.error(error - 1, binding.numbers))
         if times is not None:
             space.frame[Frame.TIMES] = 0
-        self._idle.append(space)
-        self._blocks.idle.append(block)
+        program.idle.append(space)
+        blocks.idle.append(block)
         return outputs
 
     def profile(self, inputs: Sequence[Array]) -> list[float]:
-        ends = np.zeros((len(self.table), 2), np.int64)
+        ends = np.zeros((len(self.binding.table), 2), np.int64)
         start = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         self.run(inputs, ends)
         seconds = np.diff(ends[:, 0] * 10**9 + ends[:, 1], prepend=start) / 1e9
-        return list(np.bincount(self.step_of_row, seconds, len(self.steps)).tolist())
+        return list(np.bincount(self.binding.step_of_row, seconds, len(self.steps)).tolist())
 
 
 class _Blocks:
@@ -109,29 +133,29 @@ _libraries: WeakValueDictionary[tuple[Any, ...], Library] = WeakValueDictionary(
 class _Workspace:
     """The frame and the addresses of one call."""
 
-    def __init__(self, program: NativeExecutable) -> None:
-        self.ports = program.input_count + len(program.outputs)
+    def __init__(self, program: Program) -> None:
         addresses = [array.ctypes.data for array in program.constants]
-        addresses += program._library.addresses.values()
-        self.bases = np.array([0] * (self.ports + 2) + addresses, np.uint64)
+        addresses += program.library.addresses.values()
+        self.bases = np.array([0] * (program.ports + 2) + addresses, np.uint64)
         self.flag = ctypes.c_int64.from_buffer(self.bases.data, 8 * ERROR_SLOT)
         self.frame = np.zeros(len(Frame), np.uint64)
+        self.frame[[Frame.BASES, Frame.PORTS]] = self.bases.ctypes.data, program.ports
         self.address, self.block = self.frame.ctypes.data, 0
+        self.binding: Binding | None = None
         self.workers: pool.Workers | None = None
+
+    def attach(self, program: Program, binding: Binding, block: int) -> None:
+        """Use these sizes, this memory, and the process's pool, which is new after a fork."""
+        self.binding, self.block, self.workers = binding, block, pool.workers
+        self.bases[1 + program.ports] = block
         for field, value in {
-            Frame.TABLE: program.table.ctypes.data,
-            Frame.WORDS: program.words.ctypes.data,
-            Frame.BASES: self.bases.ctypes.data,
-            Frame.PORTS: self.ports,
-            Frame.SCRATCH_SIZE: program.scratch,
-            Frame.THREADS: program.threads,
+            Frame.TABLE: binding.table.ctypes.data,
+            Frame.WORDS: binding.words.ctypes.data,
+            Frame.SCRATCH: block + binding.arena,
+            Frame.SCRATCH_SIZE: binding.scratch,
+            Frame.THREADS: binding.threads,
+            Frame.POOL: self.workers.address,
         }.items():
             self.frame[field] = value
-
-    def attach(self, program: NativeExecutable, block: int) -> None:
-        """Use this working memory, and the process's pool, which is a new one after a fork."""
-        self.block, self.workers = block, pool.workers
-        self.bases[1 + self.ports], self.frame[Frame.SCRATCH] = block, block + program.arena
-        self.frame[Frame.POOL] = self.workers.address
-        if program._serve:
-            self.workers.grow(program.threads, program._serve)
+        if program.worker:
+            self.workers.grow(binding.threads, program.worker)

@@ -161,20 +161,6 @@ def _biased(op: Builder, x: Value, bias: Value | None, start: int) -> Value:
     return x + op.slice(bias, axis=0, start=start, stop=start + x.shape[2]) if bias else x
 
 
-@composite()
-def extend_cache(op: Builder, past: Value, new: Value, starts: Value, *, length: int) -> Value:
-    """Along axis 2: `past` up to each batch entry's start, then `new`, then zeros to `length`."""
-    (batch, heads, steps, size), zero = new.shape, op.const(0, new.dtype)
-    offsets = along(op, op.arange(0, length, 1), 2, 4) - _per_batch(op, starts)
-    if steps > 1:
-        planes = op.reshape(op.arange(0, batch * heads, 1), shape=(batch, heads, 1))
-        rows = op.reshape(op.clip(offsets, 0, steps - 1), shape=(batch, 1, length))
-        new = op.gather(op.reshape(new, shape=(batch * heads * steps, size)), planes * steps + rows)
-    y = op.where(offsets < steps, new, zero)
-    room = ((0, 0), (0, 0), (0, length - past.shape[2]), (0, 0))
-    return op.where(offsets < 0, op.pad(past, pads=room) if past.shape[2] else zero, y)
-
-
 def _grouped_types(q: Value, *inputs: Any, **attrs: Any) -> list[Type]:
     y, *others = _attention_types(q, **attrs)
     return [q.type if inputs and inputs[0] else y, *others]
@@ -239,7 +225,7 @@ def group_query_attention(
         q = op.rms_norm(q, q_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)
         k = op.rms_norm(k, k_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)
 
-    steps, total, last = q.shape[2], total.array.item(), _per_batch(op, last)
+    steps, total, last = q.shape[2], total.elements[0], _per_batch(op, last)
     is_prompt = total == steps and not counts  # which is padded on the right, if at all
     starts = (
         op.const([0]) if is_prompt else last + 1 - (_per_batch(op, counts) if counts else steps)
@@ -284,15 +270,15 @@ def _attend_in_groups(
     softcap: float,
     qk_output: int,
 ) -> list[Value]:
-    """The query heads that share a key head become rows of one product, so no key is copied."""
+    """The query heads that share a key head lie along an axis of their own, so no key is copied."""
     (batch, heads, steps, size), (_, groups, keys, _) = q.shape, k.shape
-    kt, scale, share = op.transpose(k, perm=(0, 1, 3, 2)), scale or size**-0.5, heads // groups
+    scale, share = scale or size**-0.5, heads // groups
 
     def grouped(x: Value) -> Value:
-        planes = groups if x.shape[1] > 1 else 1
-        x = op.broadcast(x, shape=(planes * share, steps, 1))
-        return op.reshape(x, shape=(x.shape[0], planes, share * steps, x.shape[3]))
+        planes = (groups, share) if x.shape[1] == heads else (x.shape[1], 1)
+        return op.reshape(x, shape=(x.shape[0], *planes, *x.shape[2:]))
 
+    kt, v = op.transpose(grouped(k), perm=(0, 1, 2, 4, 3)), grouped(v)
     if not (sinks or softcap or qk_output):
         y = op.attention(grouped(q), kt, v, grouped(mask), scale=scale)
         return [op.reshape(y, shape=q.shape)]

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
-from mlc_ir import Array
+from mlc_ir import Array, broadcast_shapes, same, typical, varies
 
 from ...codegen.code import F32
-from ...planning.schedule import Argument, Schedule
+from ...planning.schedule import Argument, Schedule, is_ragged
 from ...planning.tensor import Tensor, coalesce
 from ..elementwise import as_rows, copy
 from ..epilogue import Anchored
 from .narrow import narrow_panels
+from .packing import MAX_SPAN, matrix_of, panels_of
 from .product import multiply, splits_columns
-from .tile import LINE, End, Panels, Tiling, panels_of
+from .tile import LINE, End, Panels, Tiling
+
+FEW = 2  # rows
 
 
 def plain_rows(a: Tensor) -> dict[str, Argument]:
@@ -28,20 +30,44 @@ def plain_rows(a: Tensor) -> dict[str, Argument]:
 def constant_panels(s: Schedule, weights: Array, groups: int, rows: int, end: End) -> Panels:
     """Weights [..., columns], packed for the fastest kind of tile."""
     depth, columns = math.prod(weights.shape[:-1]), weights.shape[-1] // groups
-    is_short = end != "tail" and groups == 1 and splits_columns(rows, columns, s.threads)
-    sharing = s.threads if is_short else 1
-    tiling = Tiling.of(rows, columns, s.target, end, sharing)
+    is_fixed = end != "tail" and not varies(rows)
+    is_short = is_fixed and groups == 1 and splits_columns(rows, columns, s.threads)
+    tiling = Tiling.of(rows, columns, s.target, end, s.threads if is_short else 1)
     narrow = groups == 1 and narrow_panels(s, weights.reshape(depth, columns), tiling)
     return narrow or panels_of(s, weights, groups, tiling)
+
+
+def _matrix_panels(s: Schedule, weights: Array, rows: int) -> Panels:
+    """One packing serves any number of rows."""
+    tiling = Tiling.of(rows, weights.shape[1], s.target, "tail")
+    is_few = _are_few(rows)
+    if not is_few and (narrow := narrow_panels(s, weights, tiling)):
+        return narrow
+    packed = matrix_of(s, weights, tiling)
+    return _side_by_side(s, packed) if is_few else packed
+
+
+def _are_few(rows: int) -> bool:
+    """Rows that vary, and are more than one just now, get the kernel that takes any number."""
+    return typical(rows) == 1 == rows if varies(rows) else rows <= FEW
+
+
+def _side_by_side(s: Schedule, packed: Panels) -> Panels:
+    """A row or two fill the registers with the sums of several panels, and read as many streams."""
+    tiling, rows = packed.tiling, int(packed.tiling.rows)
+    most = min(MAX_SPAN, (s.target.registers - 1) // (rows + 1) // tiling.vectors + (rows == 1))
+    span = max(n for n in range(1, max(most, 1) + 1) if packed.tensor.shape[1] % n == 0)
+    wide = replace(tiling, rows=rows, height=rows, vectors=span * tiling.vectors, span=span)
+    return replace(packed, tiling=replace(wide, end="overlap"))
 
 
 def computed_panels(s: Schedule, b: Tensor, tiling: Tiling) -> Tensor:
     """A tensor [..., depth, columns] as [..., panels, depth, width], in place if it can be."""
     *batch, depth, columns = b.shape
     panels, width = tiling.panels, tiling.width
-    if columns % width or not b.has_rows:
+    if is_ragged(columns, width) or not b.has_rows:
         # Whatever lies in the extra columns stays in its own lanes, and is never stored.
-        once = tuple(1 if step == 0 else n for n, step in zip(batch, b.strides, strict=False))
+        once = tuple(1 if same(step, 0) else n for n, step in zip(batch, b.strides, strict=False))
         padded = Tensor.new(F32, (*once, depth, panels * width + LINE))
         copy(s, replace(b, shape=(*once, depth, columns)), padded.sliced(-1, 0, columns))
         b = padded.broadcast((*batch, *padded.shape[-2:]))
@@ -54,17 +80,19 @@ def matmul(s: Schedule, region: Anchored) -> None:
     a_shape = (1,) * (2 - left.rank) + left.shape
     b_shape = right.shape + (1,) * (2 - right.rank)
     (height, depth), columns = a_shape[-2:], b_shape[-1]
-    outer = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
+    outer: Any = broadcast_shapes([a_shape[:-2], b_shape[:-2]])
     # Where the right operand is the same for the last batch axes, those are just more rows.
     own = (1,) * (len(outer) + 2 - len(b_shape)) + b_shape[:-2]
-    varying = max((axis + 1 for axis, size in enumerate(own) if size > 1), default=0)
+    varying = max((axis + 1 for axis, size in enumerate(own) if not same(size, 1)), default=0)
     batches, rows = math.prod(outer[:varying]), math.prod(outer[varying:]) * height
     a = s.tensor(left).split(a_shape).broadcast((*outer, height, depth))
     a = as_rows(s, a, (batches, rows, depth))
-    if right.const is not None and batches == 1:
-        panels = constant_panels(s, right.const.reshape(depth, columns), 1, rows, "tail")
+    if right.const is not None and not varying:
+        panels = _matrix_panels(s, right.const.reshape(depth, columns), rows)
     else:
-        tiling = Tiling.of(rows, columns, s.target, "tail")
+        tiling = Tiling.of(
+            rows, columns, s.target, "overlap" if same(rows, 1) or same(rows, 2) else "tail"
+        )
         b = s.tensor(right).split((*own[:varying], depth, columns))
         b = b.broadcast((*outer[:varying], depth, columns))
         if len(coalesce(b.shape[:-2], [b.strides[:-2]])) > 1:

@@ -28,7 +28,7 @@ class NarrowTile(Tile):
         parts = doubled.zeros(k)
         with k.range(0, depth, 2, empty=False) as d:
             self.prefetch(ahead, d)
-            weights = doubled.weights((b[0], k.const(self.width)), d)
+            weights = doubled.weights(b[0], k.const(self.width), d)
             for part, row in zip(parts, rows, strict=True):
                 two = replace(row + d, dtype=I64).load_in_order().splat(lanes // 2)
                 like = replace(weights, refs=())
@@ -52,7 +52,7 @@ def narrow_panels(s: Schedule, weights: Array, plain: Tiling) -> Panels | None:
     """For weights [depth, columns], if that pays."""
     (depth, columns), lanes = weights.shape, plain.lanes
     vectors, is_half_empty = ceil_div(columns, lanes), 0 < columns % lanes <= lanes // 2
-    height = min(plain.height, Tiling.room(s.target, plain.rows, 2 * vectors - 1))
+    height = min(plain.height, Tiling.room(s.target, plain.height, 2 * vectors - 1))
     if not is_half_empty or depth % 2 or depth < MIN_DEPTH or height < MIN_HEIGHT:
         return None
     tiling = NarrowTiling(plain.rows, columns, height, vectors, lanes, plain.end)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
+
+from mlc_ir import later, same, typical, varies
 
 from ...codegen.code import BOOL, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
-from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up
+from ...planning.schedule import Argument, Lines, Schedule, ceil_div, parts, round_up, strided
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
@@ -78,18 +81,21 @@ def product(
     thread, next_thread = ((k.task + i) * k["threads"] // k["tasks"] for i in (0, 1))
     ends_share, following = next_thread > thread, k.pointer("next") + thread * k["next_share"]
 
+    def panel_at(panel: Val) -> Val:
+        first = k.pointer("b") + batch * k["b_batch"] + panel * shape.span * k["b_panel"]
+        return bundle(first + k["b_panel"] * i for i in range(shape.span))
+
     def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
         row = top_of(index)
         rows = a + (row - top) * a_step + start
-        b = k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"] + start * k["b_step"]
+        b = panel_at(panel) + start * k["b_step"]
         sums = shape.zeros(k)
         kept = k.scratch + (index - first + 1) * (height * width)
         with k.when(start > 0 if is_deep else k.const(False, BOOL)):
             shape.load(sums, kept)
         is_final = ends_share & (panel + 1).eq(last_panel) & (start + size).eq(depth)
-        ahead = (
-            k.select(is_final, following, b + size * k["b_step"]) + size * (index - first) * pace
-        )
+        further = next(iter(b)) + size * k["b_step"]
+        ahead = k.select(is_final, following, further) + size * (index - first) * pace
         if streams:
             epilogue.prefetch(k, (batch, row, panel * width), height, width)
             with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
@@ -102,9 +108,11 @@ def product(
             _finish_tile(k, epilogue, shape, sums, (batch, row, panel * width))
 
     def run_tail(panel: Val) -> None:
-        row, b = top_of(whole), k.pointer("b") + batch * k["b_batch"] + panel * k["b_panel"]
+        row, b = top_of(whole), panel_at(panel)
         rows = a + (row - top) * a_step
-        k.call(k.pointer("tail"), None, rows, a_step, b, k["b_step"], depth, k.scratch, b, 0)
+        k.call(
+            k.pointer("tail"), None, rows, a_step, b, k["b_step"], depth, k.scratch, b, 0, end - row
+        )
         finish_rows(k, epilogue, shape, k.scratch, (batch, row, panel * width), end - row)
 
     whole = k.min(last, (end - begin) // height) if has_tail else last
@@ -128,51 +136,50 @@ def multiply(
 ) -> None:
     """Launch a product. `rows` has the arguments that say where its rows are."""
     tiling, b = right.tiling, right.tensor
-    batches, panels, depth, width = b.shape
+    batches, _, depth, _ = b.shape
+    panels, width, cache = tiling.panels, tiling.width, s.target.l2 // 4  # in floats
     epilogue, finish = region.bind(s, view, width)
-    cache = s.target.l2 // 4  # in floats
     chunk = ceil_div(depth, ceil_div(depth * width, cache // 8)) if tiling.height > 2 else depth
-    copies = bool(rows["gathers"])
-    row_parts, column_parts = _split(s, tiling, depth, batches, copies)
-    shape = tiling.tile(row_parts, depth if b.strides[2] == width else 1)
+    copies, has_tail = bool(rows["gathers"]), tiling.end == "tail"
+    blank = replace(tiling, rows=0, columns=0)
+    sizes = (tiling.rows, tiling.columns, depth, batches)
+    row_parts, column_parts = later(_split, s.threads, cache, blank, copies, *sizes)
+    is_packed = b.buffer.const is not None
+    shape = tiling.tile(row_parts, depth if is_packed or same(b.strides[2], width) else 1)
     chunk = round_up(chunk, shape.unrolled)
+    is_deep = varies(depth) or chunk < depth
     block = ceil_div(tiling.tiles, row_parts) * tiling.height
-    sums = round_up((tiling.height + block * (chunk < depth)) * width, LINE)
-    arguments: dict[str, Argument] = {
-        **{"b": b, "b_batch": b.strides[0], "b_panel": b.strides[1], "b_step": b.strides[2]},
-        **{"batches": batches, "row_parts": row_parts, "column_parts": column_parts},
-        **{"first_row": 0, "end_row": tiling.rows, "tiles": tiling.tiles, "panels": panels},
-        **{"depth": depth, "chunk": chunk, "copied_at": sums + LINE},
-        **{"tasks": row_parts * batches * column_parts, "threads": s.threads},
-        **{"next": b, "next_share": 0},  # until `Schedule.follow_with` replaces them
-        **{"gather": b, "window": b},  # unused, unless `rows` replaces them
-    }
-    streams = batches * tiling.rows * (depth + tiling.columns) > STREAMING * cache
-    s.follow_with(b, is_split=row_parts < s.threads)
-    has_tail = tiling.end == "tail"
+    sums = round_up((tiling.height + block * is_deep) * width, LINE)
+    arguments = strided("b", b, "batch", "panel", "step")
+    arguments.update(batches=batches, row_parts=row_parts, column_parts=column_parts)
+    arguments.update(first_row=0, end_row=tiling.rows, tiles=tiling.tiles, panels=panels)
+    arguments.update(depth=depth, chunk=chunk, copied_at=sums + LINE, threads=s.threads)
+    arguments.update(gather=b, window=b)  # unused, unless `rows` has them
     if has_tail:
-        arguments["tail"] = tile(
-            replace(shape, height=tiling.rows % shape.height or 1, prefetches=0)
-        )
-    kernel = product(epilogue, shape, chunk < depth, streams, has_tail)
+        arguments["tail"] = tile(replace(shape, height=shape.height - 1 or 1, prefetches=0), 1)
+    traffic = batches * tiling.rows * (depth + tiling.columns)
+    streams = typical(traffic) > STREAMING * cache and (image or not varies(traffic))
+    kernel = product(epilogue, shape, is_deep, bool(streams), has_tail)
     scratch = sums + (block * row_step(depth) + LINE) * copies
-    s.launch(
-        method, kernel, row_parts * batches * column_parts, scratch, **arguments | finish | rows
-    )
+    tasks = row_parts * batches * column_parts
+    launch = s.launch(method, kernel, tasks, scratch, rows, finish, arguments)
+    s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))
+    if varies(sizes):
+        return
     if row_parts * batches < s.threads <= column_parts:
         s.by_columns.update(tensor.buffer for tensor in epilogue.results(finish))
     line = image[0].out[1] if image else 0
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
         tiles = ceil_div((last - first) * line, tiling.height)
-        parts = ceil_div(tiles * tiling.height, block)
+        count = ceil_div(tiles * tiling.height, block)
         span: dict[str, Argument] = {"first_row": first * line, "end_row": last * line}
-        span |= {"tasks": parts * batches, "threads": 1}
-        return parts * batches, span | {"tiles": tiles, "row_parts": parts, "column_parts": 1}
+        span.update(tasks=count * batches, threads=1, tiles=tiles, row_parts=count, column_parts=1)
+        return count * batches, span
 
     if image and line >= tiling.height and row_parts >= s.threads:
         cycles = batches * tiling.cycles(depth + 4)
-        s.launches[-1].lines = Lines(*image, epilogue.results(finish), cycles, select)
+        launch.lines = Lines(*image, epilogue.results(finish), cycles, select)
 
 
 def splits_columns(rows: int, columns: int, threads: int) -> bool:
@@ -180,19 +187,20 @@ def splits_columns(rows: int, columns: int, threads: int) -> bool:
     return rows < FEW_ROWS * threads and columns > rows // 2
 
 
-def _split(s: Schedule, tiling: Tiling, depth: int, batches: int, copies: bool) -> tuple[int, int]:
+def _split(threads: int, cache: int, tiling: Tiling, copies: bool, *sizes: int) -> tuple[int, int]:
     """Into how many parts to cut the rows and the panels.
 
     Threads take different rows, which they then find in their own caches, unless the weights are
     so much larger than the rows that reading them twice would cost more.
     """
-    cache, rows = s.target.l2 // 4, tiling.rows
+    rows, columns, depth, batches = sizes
+    tiling = replace(tiling, rows=rows, columns=columns)
     cycles = max(tiling.cycles(depth + 16), depth * tiling.columns / 4)  # or to read the weights
-    wanted = ceil_div(s.parts(batches * cycles, 1 << 30), batches)
+    wanted = ceil_div(parts(threads, batches * cycles, 1 << 30), batches)
     fewest = min(ceil_div(rows * (depth + tiling.width), cache // 3), tiling.tiles)
     if depth * tiling.columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
         fewest = max(fewest, min(wanted, tiling.tiles // 4), ceil_div(rows * depth, cache // 16))
-    threads = min(s.threads, wanted)
+    threads = min(threads, wanted)
     by_columns = splits_columns(rows, tiling.columns, threads) and tiling.panels >= threads
     if by_columns and (fewest == 1 or depth * tiling.columns > cache):
         fewest = sharing = 1

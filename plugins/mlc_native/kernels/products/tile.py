@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
-import numpy as np
+from mlc_ir import varies
 
-from mlc_ir import Array
-
-from ...codegen.code import F32, Code, Val, Var, bundle
+from ...codegen.code import F16, F32, I32, I64, Code, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
 from ...codegen.target import Target
-from ...planning.schedule import Argument, Schedule, ceil_div, round_up
+from ...planning.schedule import Argument, ceil_div, is_ragged, round_up
 from ...planning.tensor import Tensor
 
 MAX_HEIGHT = 8  # each row of a tile takes a general register
 MAX_UNROLLED = 12  # sums in a tile
+STORED_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+MANY_COLUMNS = 960  # every width divides it
 MANY_ROWS = 840  # every height divides it
 LINE = 16  # floats in a cache line
 Walk = tuple[Val, Val]  # a pointer and its step
@@ -31,6 +30,8 @@ class Tile:
     lanes: int
     prefetches: int = 0  # floats at each step in depth
     unrolled: int = 1  # steps in one round of the loop. Several need packed weights.
+    span: int = 1  # packed panels that it reads side by side, as a tile of a row or two does
+    stored: str = "float32"  # the dtype of the packed weights
 
     @property
     def width(self) -> int:
@@ -46,10 +47,27 @@ class Tile:
     def rows(self, a: Walk) -> list[Val]:
         return [(a[0] + a[1] * row).opaque() for row in range(self.height)]
 
-    def weights(self, b: Walk, d: Val | int) -> Val:
-        step = self.width if self.unrolled > 1 else b[1]
-        place = b[0] + d * step + self.offsets(b[0].code)
-        return place.load_in_order(self.lanes) if self.height > 1 else place.load(self.lanes)
+    @property
+    def step(self) -> int:
+        """The floats that one step in depth takes in a packed panel."""
+        return self.width // self.span * STORED_BYTES[self.stored] // 4
+
+    def weights(self, panels: Val, step: Val, d: Val) -> Val:
+        """`panels` has a member for each one that the tile spans."""
+        k, lanes = d.code, self.lanes
+        start = panels + d * (self.step if self.unrolled > 1 else step)
+        floats = lanes // 2 if self.stored == "float16" else lanes
+        places = bundle(each + i for each in start for i in range(0, self.step, floats))
+        load = Val.load_in_order if self.height > 1 else Val.load
+        if self.stored == "float32":
+            return load(places, lanes)
+        if self.stored == "float16":
+            return load(replace(places, dtype=F16), lanes).convert("fpext", F32)
+        pairs = load(replace(places, dtype=I32), lanes)
+        halves = bundle(
+            half for pair in pairs for half in (pair << 16, pair & k.const(-1 << 16, I32, lanes))
+        )
+        return halves.convert("bitcast", F32)
 
     def prefetch(self, ahead: Walk, d: Val) -> None:
         for line in range(ceil_div(self.prefetches * self.unrolled, LINE)):
@@ -61,7 +79,7 @@ class Tile:
         with k.range(0, depth, self.unrolled, empty=False) as d:
             self.prefetch(ahead, d)
             for step in (d + step for step in range(self.unrolled)):
-                weights = self.weights(b, step)
+                weights = self.weights(*b, step)
                 for total, row in zip(sums, rows, strict=True):
                     total.value = k.fma((row + step).load_in_order(), weights, total.value)
 
@@ -75,17 +93,19 @@ class Tile:
 
     def pace(self, calls: Val) -> Val:
         """Floats to prefetch per step, so that this many calls cover as much as one reads."""
-        return calls.code.min((calls + (self.width - 1)) // calls, self.prefetches)
+        return calls.code.min((calls + (self.step - 1)) // calls, self.prefetches)
 
 
 @generator
-def tile(shape: Tile) -> Code:
-    """c = a @ b, as a function for kernels that need several heights."""
-    k = Code("pipiippi")
-    a, a_step, b, b_step, depth, c, ahead, ahead_step = k.parameters
-    sums = shape.zeros(k)
-    shape.accumulate(sums, (a, a_step), (b, b_step), depth, (ahead, ahead_step))
-    shape.store(sums, c)
+def tile(shape: Tile, lowest: int) -> Code:
+    """c = a @ b, as a function for any number of rows from `lowest` to the shape's height."""
+    k = Code("pipiippii")
+    a, a_step, b, b_step, depth, c, ahead, ahead_step, rows = k.parameters
+    for own in (replace(shape, height=height) for height in range(shape.height, lowest - 1, -1)):
+        with k.when(rows.eq(own.height)):
+            sums = own.zeros(k)
+            own.accumulate(sums, (a, a_step), (b, b_step), depth, (ahead, ahead_step))
+            own.store(sums, c)
     return k
 
 
@@ -103,6 +123,8 @@ class Tiling:
     vectors: int  # in a panel
     lanes: int
     end: End
+    span: int = 1
+    stored: str = "float32"
 
     TILE: ClassVar[type[Tile]] = Tile
 
@@ -111,13 +133,15 @@ class Tiling:
         cls, rows: int, columns: int, target: Target, end: End = "spread", sharing: int = 1
     ) -> Tiling:
         """The fastest one, where `sharing` threads each take some of the panels."""
-        if end == "tail" and rows > 2:  # its shape, and so its code, is the same for any rows
-            return replace(cls.of(MANY_ROWS, columns, target), rows=rows, end=end)
-        options, kind = [], "overlap" if end == "tail" else end
+        if varies(columns):
+            return replace(cls.of(rows, MANY_COLUMNS, target, end), columns=columns)
+        if end == "tail" or varies(rows):  # its shape, and so its code, is the same for any rows
+            return replace(cls.of(MANY_ROWS, columns, target), rows=rows, end="tail")
+        options = []
         for vectors in range(1, 9 if rows <= 2 else 6):
             for height in range(1, min(cls.room(target, rows, vectors), rows, MAX_HEIGHT) + 1):
                 even = ceil_div(rows, ceil_div(rows, height))
-                options.append(cls(rows, columns, even, vectors, target.lanes, kind))
+                options.append(cls(rows, columns, even, vectors, target.lanes, end))
         return min(options, key=lambda option: (option.cycles(1, sharing), -option.vectors))
 
     @staticmethod
@@ -139,7 +163,9 @@ class Tiling:
 
     def cycles(self, depth: int, sharing: int = 1) -> float:
         """FMAs, each four cycles long, or two loads a cycle; and a little more for each load."""
-        height = self.height if self.end == "overlap" else self.rows / self.tiles
+        height = (
+            self.height if self.end == "overlap" or varies(self.rows) else self.rows / self.tiles
+        )
         busiest = max(max(height * self.vectors, 8) / 2, (height + self.vectors) / 2)
         step = busiest + 0.1 * (height + 2.5 * self.vectors)
         return depth * step * round_up(self.panels, sharing) * self.tiles
@@ -147,21 +173,26 @@ class Tiling:
     def unrolled(self, depth: int) -> int:
         """A small tile would spend a fifth of its instructions on the loop."""
         is_small = self.height > 2 and self.height * self.vectors <= MAX_UNROLLED
-        return max(n for n in (1, 2, 3, 4) if depth % n == 0) if is_small else 1
+        return max(n for n in (1, 2, 3, 4) if not is_ragged(depth, n)) if is_small else 1
 
     def tile(self, row_parts: int | None = None, packed_depth: int = 1) -> Tile:
         """With `row_parts`, a task's tiles between them prefetch the weights that come next."""
-        calls, unrolled = self.tiles // row_parts if row_parts else 1, self.unrolled(packed_depth)
-        least = LINE // min(unrolled, 2)  # finer steps would only make more kernels
-        floats = round_up(ceil_div(self.width, calls), least) if calls > 1 else 0
-        floats = min(LINE, self.width) if row_parts and self.end == "tail" else floats
-        return self.TILE(self.height, self.vectors, self.lanes, floats, unrolled)
+        shape = self.TILE(self.height, self.vectors, self.lanes, 0, 1, self.span, self.stored)
+        shape = replace(shape, unrolled=self.unrolled(packed_depth))
+        if row_parts is None or self.span > 1:
+            return shape
+        if self.end == "tail" or varies(self.rows):
+            return replace(shape, prefetches=min(LINE // (shape.width // shape.step), shape.step))
+        least = LINE // min(shape.unrolled, 2)  # finer steps would only make more kernels
+        calls = self.tiles // row_parts
+        floats = round_up(ceil_div(shape.step, calls), least) if calls > 1 else 0
+        return replace(shape, prefetches=floats)
 
     def arguments(self, shape: Tile) -> dict[str, Argument]:
         """For `Tiles`. The first `tall` tiles have one row more than the rest."""
-        short, tall = divmod(self.rows, self.tiles)
-        functions = {"tall_tile": tile(shape), "short_tile": tile(replace(shape, height=short))}
-        return {"tiles": self.tiles, "tall": tall, "short": short, **functions}
+        short, tall = self.rows // self.tiles, self.rows % self.tiles
+        function = tile(shape, 1 if varies(short) else short)
+        return {"tiles": self.tiles, "tall": tall, "short": short, "tile": function}
 
 
 class Tiles:
@@ -176,9 +207,8 @@ class Tiles:
 
     def multiply(self, index: Val, *arguments: Any) -> None:
         """Call `tile` with the height of this one."""
-        k = self.k
-        function = k.select(index < k["tall"], k.pointer("tall_tile"), k.pointer("short_tile"))
-        k.call(function, None, *arguments)
+        height = self.k["short"] + (index < self.k["tall"]).convert("zext", I64)
+        self.k.call(self.k.pointer("tile"), None, *arguments, height)
 
 
 @dataclass(frozen=True)
@@ -192,37 +222,3 @@ class Panels:
 def row_step(depth: int) -> int:
     """For rows in scratch: a line to spare, and an odd number of them to spread over cache sets."""
     return round_up(depth, LINE) + LINE | LINE
-
-
-def packed(
-    s: Schedule,
-    weights: Array,
-    layout: tuple[Any, ...],
-    shape: tuple[int, ...],
-    fill: Callable[[Array, int, int], None],
-) -> Tensor:
-    """Weights as [groups, panels, ..., width]. `fill(panel, first, last)` writes those columns."""
-    groups, panels, *_, width = shape
-    columns = weights.shape[-1] // groups
-
-    def make() -> Array:
-        result = s.context.cache.empty(shape, F32)
-        for group, index in np.ndindex(groups, panels):
-            panel, first = result[group, index], group * columns + index * width
-            count = min(width, columns - index * width)
-            panel[..., count:] = 0
-            fill(panel[..., :count], first, first + count)
-        return result
-
-    return Tensor.of(s.context.cache.array(("packed", *layout, shape, weights), make))
-
-
-def panels_of(s: Schedule, weights: Array, groups: int, tiling: Tiling) -> Panels:
-    """Constant weights [..., columns] as [groups, panels, depth, width]."""
-
-    def fill(panel: Array, first: int, last: int) -> None:
-        panel[...] = weights[..., first:last]
-
-    outer, depth = (groups, tiling.panels), weights.size // weights.shape[-1]
-    result = packed(s, weights, (), (*outer, *weights.shape[:-1], tiling.width), fill)
-    return Panels(tiling, result.split((*outer, depth, tiling.width)))

@@ -7,9 +7,12 @@ each format of weights, and the second once for each epilogue.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+from mlc_ir import later
 
 from ...codegen.code import F32, I32, Code, Dtype, Val, Var, bundle
 from ...codegen.kernel import Function, Kernel, generator
@@ -246,17 +249,14 @@ def multiply(
     assert isinstance(row_bytes, int)
     epilogue, finish = region.bind(s, view, dot.width)
     panels, cycles = b.shape[0], b.shape[0] * dot.width * weights.depth // weights.speed
-    row_parts, column_parts = split(
-        count, max(row_bytes, 1), panels, cycles, weights.shared_rows, s.threads, s.target.l2
+    row_parts, column_parts = later(
+        split, count, max(row_bytes, 1), panels, cycles, weights.shared_rows, s.threads, s.target.l2
     )
     tasks = row_parts * column_parts
-    arguments: dict[str, Argument] = {
-        **{"b": b, "b_panel": 4 * b.strides[0], "panels": panels, "depth": weights.depth},
-        **{"first_row": 0, "rows": count, "row_parts": row_parts, "column_parts": column_parts},
-        **{"strip": weights.strip, "tasks": tasks, "threads": s.threads},
-        **{"next": b, "next_share": 0},  # until `Schedule.follow_with` replaces them
-    }
-    s.follow_with(b, is_split=row_parts < s.threads)
+    arguments: dict[str, Argument] = {"b": b, "b_panel": 4 * b.strides[0], "panels": panels}
+    arguments.update(first_row=0, rows=count, row_parts=row_parts, column_parts=column_parts)
+    arguments.update(depth=weights.depth, strip=weights.strip, threads=s.threads)
     scratch = ceil_div(count, row_parts) * (STRIP + ceil_div(row_bytes, 4) * bool(rows["gathers"]))
     kernel = strips(epilogue, dot, region.anchor.output.dtype)
-    s.launch(method, kernel, tasks, scratch + LINE, **arguments | finish | rows)
+    launch = s.launch(method, kernel, tasks, scratch + LINE, rows, finish, arguments)
+    s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))

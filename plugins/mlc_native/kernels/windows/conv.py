@@ -8,15 +8,16 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from mlc_ir import Array
+from mlc_ir import Array, same, varies
 
 from ...codegen.code import I32, I64, Code, Val, Var, bundle
 from ...codegen.kernel import generator
-from ...planning.schedule import Argument, Schedule, ceil_div
+from ...planning.schedule import Argument, Schedule, ceil_div, is_ragged
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..elementwise import as_rows
 from ..epilogue import Anchored, View
+from ..numbers import table
 from ..products.matmul import constant_panels, plain_rows
 from ..products.product import multiply
 from ..products.tile import row_step
@@ -102,7 +103,7 @@ def _by_winograd(
     """Launch it that way if that pays, first making thin channels deep enough to fill vectors."""
     weights, groups, gaps = _with_wider_groups(weights, groups, s.target.lanes)
     is_stem = window.stride == (2, 2) and window.dilation == (1, 1) and min(window.kernel) > 5
-    is_even = window.size[0] % 2 == window.size[1] % 2 == 0
+    is_even = not any(is_ragged(size, 2) for size in window.size) and not varies(window.pad)
     folds = is_stem and is_even and groups == 1 and not gaps and x.shape[3] <= 4
     if folds:
         window, weights, gaps = _on_squares(window, weights)
@@ -140,11 +141,11 @@ def _view(window: Window, groups: int) -> View:
 
 def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argument]:
     depth = x.shape[-1] // groups
-    is_pointwise = window.kernel == window.stride == (1, 1) and window.size == window.out
+    is_pointwise = window.kernel == window.stride == (1, 1) and same(window.size, window.out)
     if is_pointwise and (plain := x.rows((window.pixels, groups, depth))):
         return plain_rows(plain.transposed((1, 0, 2)))
-    pixel = x.strides[2] if window.size[1] > 1 else x.shape[-1]
-    joined = pixel == depth and window.dilation[1] == 1  # a row of the window is one run
+    pixel = x.shape[-1] if same(window.size[1], 1) else x.strides[2]
+    joined = same(pixel, depth) and window.dilation[1] == 1  # a row of the window is one run
     runs, length = (1, window.kernel[1] * depth) if joined else (window.kernel[1], depth)
     step = row_step(window.kernel[0] * runs * length)
     vectors = ceil_div(length, s.target.lanes)
@@ -157,16 +158,9 @@ def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argu
         ),
         *(window.kernel[0], runs, length, step),
     ]
-    return {
-        **{"a": x, "a_batch": depth, "a_row": 0, "a_step": step, "gathers": 1},
-        "gather": gather(s.target.lanes, vectors if vectors <= 4 else None),
-        "window": Tensor.of(np.array(fields, I64)),
-    }
-
-
-def _apart_from_gaps(weights: Array) -> Array:
-    """With every zero positive, so that none is taken for a `GAP`."""
-    return weights + 0
+    copier = gather(s.target.lanes, vectors if vectors <= 4 else None)
+    rows: dict[str, Argument] = {"a": x, "a_batch": depth, "a_row": 0, "a_step": step}
+    return rows | {"gathers": 1, "gather": copier, "window": table(s, fields)}
 
 
 def _with_wider_groups(weights: Array, groups: int, lanes: int) -> tuple[Array, int, Gaps]:

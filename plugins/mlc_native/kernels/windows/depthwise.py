@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mlc import Node
-from mlc_ir import Array
+from mlc_ir import Array, later, same, typical, varies
 
 from ...codegen.code import F32, Val, Var
 from ...codegen.formula import CODE
 from ...codegen.kernel import Kernel, generator
-from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up
+from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up, strided
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..elementwise import as_rows
@@ -34,7 +36,7 @@ class Strip:
     stride: int
     dilation: int
     dilation_y: int
-    guarded: frozenset[int]  # the input columns that are padding for some strip
+    guarded: frozenset[int] | None  # the input columns that are padding for some strip, if known
     pixel_step: int
     channels: int
 
@@ -47,7 +49,7 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
     for out, tap in np.ndindex(strip.length, strip.taps):
         readers.setdefault(out * strip.stride + tap * strip.dilation, []).append((out, tap))
 
-    def compute(offset: Val, mask: Val | None) -> None:
+    def compute(guarded: Container[int], is_short: bool, offset: Val, mask: Val | None) -> None:
         c = (first_channel + offset).opaque()
         sums = [Var(k.const(FILL[strip.kind], F32, lanes)) for _ in range(strip.length)]
         with k.range(first_tap, last_tap) as tap_row:
@@ -57,7 +59,7 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
                 weights = [(taps + tap * padded).load(lanes) for tap in range(strip.taps)]
             for column in sorted(readers):
                 place = row + column * strip.pixel_step
-                if column in strip.guarded:
+                if column in guarded:
                     place = k.select((x + column).within(k["width"]), place, k.pointer("fill"))
                 value = place.load(lanes, mask)
                 for out, tap in readers[column]:
@@ -66,7 +68,11 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
                     else:
                         combine = CODE["maximum" if strip.kind == "max" else "add"]
                         sums[out].value = combine(sums[out].value, value)
-        epilogue.write_rows(k, [total.value for total in sums], 0, first, c, mask)
+        if not is_short:
+            epilogue.write_rows(k, [total.value for total in sums], 0, first, c, mask)
+        # Outputs past the end of a short row go to its last place, before that gets its own.
+        for out, total in [*enumerate(sums)][::-1] if is_short else ():
+            epilogue.write(k, total.value, 0, first + k.min(k["out_width"] - 1, out), c, mask)
 
     channel_part, row_part, strip_part = k.digits("row_parts", "strip_parts")
     begin, end = (k["first_line"] + n for n in k.share(row_part, k["row_parts"], k["lines"]))
@@ -80,14 +86,21 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
         top, apart = line % k["out_height"] * k["stride_y"] - k["pad_y"], strip.dilation_y
         first_tap = ((k.max(-top, 0) + apart - 1) // apart).opaque()
         last_tap = k.min((k["height"] - top + apart - 1) // apart, k["rows"])
-        plane = k.pointer("x") + line // k["out_height"] * k["image_step"] + top * k["line_step"]
+        plane = k.pointer("x") + line // k["out_height"] * k["x_image"] + top * k["x_line"]
         count = k.min(last_channel - first_channel, k["block_channels"])
         with k.range(block, k.min(block + k["block_strips"], last_strip), empty=False) as index:
-            left = k.min(index * strip.length, k["out_width"] - strip.length)
+            left = k.max(k.min(index * strip.length, k["out_width"] - strip.length), 0)
             x = (left * strip.stride - k["pad_x"]).opaque()
             corner = (plane + x * strip.pixel_step).opaque()
             first = (line * k["out_width"] + left).opaque()
-            k.vectors(count, lanes, epilogue.ragged, compute)
+            if strip.guarded is not None:
+                k.vectors(count, lanes, epilogue.ragged, partial(compute, strip.guarded, False))
+            else:
+                is_inside = (x >= 0) & (x + max(readers) < k["width"])
+                with k.when(is_inside):
+                    k.vectors(count, lanes, epilogue.ragged, partial(compute, (), False))
+                with k.when(~is_inside):
+                    k.vectors(count, lanes, epilogue.ragged, partial(compute, readers, True))
     return k
 
 
@@ -99,13 +112,17 @@ def _strip(s: Schedule, kind: str, window: Window, x: Tensor) -> Strip:
     taps, stride, dilation, out = (
         p[1] for p in (window.kernel, window.stride, window.dilation, window.out)
     )
-    longest = min(out, 8, max(s.target.registers - taps - 3, 4), max(128 // taps, 2))
-    length = min(range(1, longest + 1), key=lambda n: ceil_div(out, n) * (max(n, 6) + 1 + n / 8))
+    longest = min(8, max(s.target.registers - taps - 3, 4), max(128 // taps, 2))
+    rest = (taps, stride, dilation, window.dilation[0])
+    if varies((out, window.size[1], window.pad[1])):
+        return Strip(kind, longest, *rest, None, x.strides[2], x.shape[3])
+    length = min(
+        range(1, min(longest, out) + 1), key=lambda n: ceil_div(out, n) * (max(n, 6) + 1 + n / 8)
+    )
     lefts = np.minimum(np.arange(0, out, length), out - length) * stride - window.pad[1]
     columns = {n * stride + tap * dilation for n, tap in np.ndindex(length, taps)}
     guarded = {c for c in columns if lefts[0] + c < 0 or lefts[-1] + c >= window.size[1]}
-    steps = (stride, dilation, window.dilation[0])
-    return Strip(kind, length, taps, *steps, frozenset(guarded), x.strides[2], x.shape[3])
+    return Strip(kind, length, *rest, frozenset(guarded), x.strides[2], x.shape[3])
 
 
 def _blocks(strip: Strip, lanes: int) -> dict[str, Argument]:
@@ -124,34 +141,29 @@ def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Arr
     work = math.prod(window.kernel) + epilogue.formula.cost + 4
     cycles = window.pixels * ceil_div(channels, lanes) * work / 2
     parts, chunk = s.parts(cycles, lines * strips), channels
-    if parts > 1 and x.buffer in s.by_columns:
+    if typical(parts) > 1 and x.buffer in s.by_columns:
         parts, chunk = 1, round_up(ceil_div(channels, s.threads), lanes)
         s.by_columns.update(tensor.buffer for tensor in epilogue.results(finish))
-    row_parts = min(parts, lines)
-    arguments: dict[str, Argument] = {
-        **{"x": x, "image_step": x.strides[0], "line_step": x.strides[1]},
-        **{"rows": window.kernel[0], "stride_y": window.stride[0]},
-        **{"block_channels": chunk, "block_strips": strips},
-        **dict(zip(("height", "width", "pad_y", "pad_x"), window.size + window.pad, strict=True)),
-        **{"out_height": window.out[0], "out_width": window.out[1], "lines": lines},
-        **{"strips": strips, "row_parts": row_parts, "strip_parts": parts // row_parts},
-        **{"first_line": 0, "chunk": chunk},
-        "tap_step": window.dilation[0] * x.strides[1],
-        "fill": Tensor.of(np.full(lanes, FILL[kind], F32)),
-    }
+    row_parts = later(min, parts, lines)
+    arguments = strided("x", x, "image", "line") | window.arguments() | finish
+    arguments.update(rows=window.kernel[0], stride_y=window.stride[0], lines=lines, first_line=0)
+    arguments.update(block_channels=chunk, block_strips=strips, chunk=chunk, strips=strips)
+    arguments.update(row_parts=row_parts, strip_parts=parts // row_parts)
+    arguments["tap_step"] = window.dilation[0] * x.strides[1]
+    arguments["fill"] = Tensor.of(np.full(lanes, FILL[kind], F32))
     if weights is not None:
         padding = ((0, 0), (0, 0), (0, -channels % lanes))
         arguments["weights"] = Tensor.of(np.pad(weights, padding))
     method = "depthwise convolution" if kind == "conv" else f"{kind} pooling"
     tasks = ceil_div(channels, chunk) * row_parts * (parts // row_parts)
-    s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, **arguments | finish)
+    launch = s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, arguments)
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
         span: dict[str, Argument] = {"first_line": first, "lines": last - first}
         span |= {"row_parts": 1, "strip_parts": 1, "chunk": channels}
         return 1, span | _blocks(strip, lanes)
 
-    s.launches[-1].lines = Lines(window, x, epilogue.results(finish), cycles, select)
+    launch.lines = Lines(window, x, epilogue.results(finish), cycles, select)
 
 
 def image_of(s: Schedule, node: Node, window: Window) -> Tensor:
@@ -159,7 +171,7 @@ def image_of(s: Schedule, node: Node, window: Window) -> Tensor:
     x = s.tensor(node.operands[0])
     shape = (window.batch, *window.size, x.shape[-1])
     view = x.rows(shape)
-    if view and (view.strides[2] >= shape[3] or shape[2] == 1):
+    if view and (same(shape[2], 1) or view.strides[2] >= shape[3]):
         return view
     return as_rows(s, x, shape, force=True)
 

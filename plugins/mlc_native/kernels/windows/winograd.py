@@ -8,20 +8,22 @@ A patch with outliers is done directly.
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import replace
 
 import numpy as np
 
-from mlc_ir import Array
+from mlc_ir import Array, later, typical, varies
 
 from ...codegen.code import F32, Val
 from ...codegen.kernel import Kernel, generator
-from ...planning.schedule import Argument, Schedule, ceil_div, round_up
+from ...planning.schedule import Schedule, ceil_div, parts, round_up, strided
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
+from ..products.packing import packed, panels_of
 from ..products.product import finish_rows
-from ..products.tile import LINE, Tile, Tiles, Tiling, packed, panels_of
+from ..products.tile import LINE, Tile, Tiles, Tiling
 from .outliers import Gaps, check_patch, direct_patch
 from .toom_cook import MAX_SIDE, Scheme
 from .transforms import lazy_products, transform_input, transform_output
@@ -29,6 +31,7 @@ from .transforms import lazy_products, transform_input, transform_output
 SIZES = (2, 3, 4)  # of m
 MIN_SAVING = 8000  # cycles, that are worth its rounding and its checks
 BYTES_PER_CYCLE = 5  # that one core reads from memory
+USUAL_SIDE = 16
 MIN_BLOCK = 24  # patches that share one pass over weights which do not fit in L2
 
 
@@ -47,18 +50,18 @@ def _pixel_table(k: Kernel, patch: Val, group: Val) -> Val:
     """A pointer to each pixel of a patch."""
     (image, top, left), n = _locate(k, patch), k["side"]
     table = k.stack(f"[{MAX_SIDE**2} x ptr]")
-    plane = k.pointer("x") + image * k["image_step"] + group * k["depth"]
+    plane = k.pointer("x") + image * k["x_image"] + group * k["depth"]
     with k.range(0, n, empty=False) as row, k.range(0, n, empty=False) as column:
         y, x = top * k["stride"] + row - k["pad_y"], left * k["stride"] + column - k["pad_x"]
         inside = y.within(k["height"]) & x.within(k["width"])
-        pixel = plane + y * k["line_step"] + x * k["pixel_step"]
+        pixel = plane + y * k["x_line"] + x * k["x_pixel"]
         (table + (row * n + column)).store(k.select(inside, pixel, k.pointer("zeros")))
     return table
 
 
 def _transform_patch(k: Kernel, patch: Val, group: Val, to: Val, verdict: Val) -> None:
     table, depth = _pixel_table(k, patch, group), k["depth"]
-    ahead = k["m"] * k["stride"] * k["pixel_step"]
+    ahead = k["m"] * k["stride"] * k["x_pixel"]
     k.call(k.pointer("transform_input"), None, table, depth, to, k["a_position"], ahead)
     gains, outputs = k.pointer("gains") + group * depth, _outputs(k, *_locate(k, patch)[1:])
     k.call(k.pointer("check_patch"), None, table, gains, depth, *outputs, verdict)
@@ -131,6 +134,12 @@ def best_scheme(s: Schedule, window: Window, weights: Array, groups: int) -> Sch
     is_plain = (taps, stride) == (across, sideways) and window.dilation == (1, 1)
     if not is_plain or depth < s.target.lanes // 2:
         return None
+    ways = (
+        (False,) if varies(window.pixels) else (False, True)
+    )  # lazy code has its patches built in
+    if varies(window.pixels):  # one scheme for all sizes: the best for this one, or a middling one
+        out = tuple(max(typical(n), USUAL_SIDE) if varies(n) else int(n) for n in window.out)
+        window = replace(window, batch=typical(window.batch), out=out)  # type: ignore[arg-type]
 
     def cycles(compute: float, weights: int) -> float:
         memory = weights * depth * columns * 4 / BYTES_PER_CYCLE
@@ -138,7 +147,7 @@ def best_scheme(s: Schedule, window: Window, weights: Array, groups: int) -> Sch
 
     direct = taps**2 * Tiling.of(window.pixels, columns, s.target).cycles(depth + 4)
     costs: dict[Scheme | None, float] = {None: cycles(direct, taps**2) - MIN_SAVING / groups}
-    schemes = [Scheme(m, taps, stride, is_lazy) for m in SIZES for is_lazy in (False, True)]
+    schemes = [Scheme(m, taps, stride, is_lazy) for m in SIZES for is_lazy in ways]
     for scheme in (scheme for scheme in schemes if scheme.exists):
         tiling, n = _tiling(s, window, scheme, columns), scheme.side
         transforms = tiling.rows * n * n * (3 + 3.5 * ceil_div(depth + columns, s.target.lanes))
@@ -150,10 +159,12 @@ def best_scheme(s: Schedule, window: Window, weights: Array, groups: int) -> Sch
     return min(costs, key=costs.__getitem__)
 
 
-def _split(s: Schedule, tiling: Tiling, depth: int, groups: int, positions: int) -> tuple[int, int]:
+def _split(
+    machine: tuple[int, int], tiling: Tiling, rows: int, depth: int, groups: int, positions: int
+) -> tuple[int, int]:
     """Into how many parts to cut the patches and the panels."""
-    cache = s.target.l2 // 4
-    threads = min(s.threads, s.parts(groups * positions * tiling.cycles(depth), 1 << 30))
+    (threads, cache), tiling = machine, replace(tiling, rows=rows)
+    threads = min(threads, parts(threads, groups * positions * tiling.cycles(depth), 1 << 30))
     weights = positions * depth * tiling.panels * tiling.width
     room = cache // 2 - weights if weights < cache // 3 else cache // 2
     block = max(room // (positions * (depth + tiling.width)), MIN_BLOCK * (weights >= cache // 3))
@@ -192,35 +203,32 @@ def convolve(
     depth, lanes, m, positions = weights.shape[2], s.target.lanes, scheme.m, scheme.side**2
     tiling = _tiling(s, window, scheme, weights.shape[3] // groups)
     epilogue, finish = region.bind(s, view, tiling.width)
-    row_parts, column_parts = _split(s, tiling, depth, groups, positions)
+    machine, blank = (s.threads, s.target.l2 // 4), replace(tiling, rows=0)
+    row_parts, column_parts = later(_split, machine, blank, tiling.rows, depth, groups, positions)
     block, a_step = ceil_div(tiling.tiles, row_parts) * tiling.height, round_up(depth, lanes)
     # An odd number of lines apart, the positions fall into different cache sets.
     a_position, c_position = (round_up(block * n, LINE) | LINE for n in (a_step, tiling.width))
     taps = panels_of(s, weights.transpose(2, 0, 1, 3), groups, tiling).tensor
     b = taps if scheme.is_lazy else _transformed(s, weights, groups, tiling, scheme)
-    s.follow_with(b, is_split=row_parts < s.threads)
-    arguments: dict[str, Argument] = {
-        **{"b": b, "b_panel": b.strides[1], "taps": taps, "taps_panel": taps.strides[1]},
-        "gains": Tensor.of(gains),
+    arguments = strided("b", b, "group", "panel") | strided("taps", taps, "group", "panel")
+    arguments |= strided("x", x, "image", "line", "pixel") | window.arguments() | finish
+    arguments.update(gains=Tensor.of(gains), zeros=Tensor.of(np.zeros(a_step, F32)))
+    arguments.update(down=ceil_div(window.out[0], m), across=ceil_div(window.out[1], m))
+    arguments.update(m=m, side=scheme.side, stride=scheme.stride, depth=depth, groups=groups)
+    arguments.update(a_step=a_step, a_position=a_position, c_position=c_position)
+    arguments.update(row_parts=row_parts, column_parts=column_parts, panels=tiling.panels)
+    functions = {
         "check_patch": check_patch(scheme, lanes, depth % lanes > 0, gaps),
         "direct_patch": direct_patch(scheme, tiling.vectors, lanes, bool(gaps)),
-        "zeros": Tensor.of(np.zeros(a_step, F32)),
         "transform_input": transform_input(scheme, lanes, depth % lanes > 0),
         "transform_output": transform_output(scheme, lanes),
-        **dict(zip(("image_step", "line_step", "pixel_step"), x.strides, strict=False)),
-        **dict(zip(("height", "width", "pad_y", "pad_x"), window.size + window.pad, strict=True)),
-        **{"out_height": window.out[0], "down": ceil_div(window.out[0], m)},
-        **{"out_width": window.out[1], "across": ceil_div(window.out[1], m)},
-        **{"x": x, "m": m, "side": scheme.side, "stride": scheme.stride},
-        **{"depth": depth, "groups": groups, "panels": tiling.panels},
-        **{"a_step": a_step, "a_position": a_position, "c_position": c_position},
-        **{"row_parts": row_parts, "column_parts": column_parts},
     }
     tile = tiling.tile(row_parts, depth)
     kernel = winograd(epilogue, replace(tile, height=1, unrolled=1), scheme.is_lazy)
     scratch = m * m * tiling.width + positions * (a_position + c_position) + block
-    tasks, arguments = row_parts * groups * column_parts, arguments | finish
     arguments |= tiling.arguments(tile)
     if scheme.is_lazy:
         arguments["lazy_products"] = lazy_products(scheme, tiling.rows, lanes, a_step, a_position)
-    s.launch(f"Winograd F({m}x{m})", kernel, tasks, scratch, **arguments)
+    tasks = row_parts * groups * column_parts
+    launch = s.launch(f"Winograd F({m}x{m})", kernel, tasks, scratch, arguments, functions)
+    s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))
