@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 import mlc
-from mlc.model import MAX_PLANS
+from mlc.compiler.family import MAX_PLANS
 from mlc_ir import from_text
 from support.deploying import assert_dense, check_dense, dense, python, rows
 

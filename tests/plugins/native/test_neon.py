@@ -41,12 +41,9 @@ int main(void) {{
 """
 
 
-class Unloaded(mlc.Executable):
+class Unloaded:
     def __init__(self, **fields):
         vars(self).update(fields)
-
-    def run(self, inputs):
-        raise NotImplementedError
 
     def __reduce__(self):
         raise TypeError("not for the cache")
@@ -55,11 +52,11 @@ class Unloaded(mlc.Executable):
 @pytest.fixture(params=CASES)
 def crossed(request, monkeypatch):
     monkeypatch.setattr(target, "host", lambda: NEON)
-    monkeypatch.setattr(link, "NativeExecutable", Unloaded)
+    monkeypatch.setattr(link, "Program", Unloaded)
     monkeypatch.setattr(link, "_python_layout", lambda: (3, 2))
     graph, feed, expected = build_case(request.param)
-    (program,) = mlc.compile(graph, backend="native", threads=2).plan(feed).executables
-    return program, feed, expected
+    (linked,) = mlc.compile(graph, backend="native", threads=2).plan(feed).executables
+    return Unloaded(**vars(linked.program), **linked.binding._asdict()), feed, expected
 
 
 def test_kernels_cross_compile(crossed):

@@ -163,6 +163,11 @@ def _rows(s: Schedule, window: Window, x: Tensor, groups: int) -> dict[str, Argu
     return rows | {"gathers": 1, "gather": copier, "window": table(s, fields)}
 
 
+def _apart_from_gaps(weights: Array) -> Array:
+    """With every zero positive, so that none is taken for a `GAP`."""
+    return weights + 0
+
+
 def _with_wider_groups(weights: Array, groups: int, lanes: int) -> tuple[Array, int, Gaps]:
     """Joins groups that are narrower than a vector, with gaps between them."""
     *kernel, depth, filters = weights.shape
