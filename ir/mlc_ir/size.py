@@ -228,7 +228,7 @@ class Size:
         return poly.text(self.terms, self.trace.names)
 
 
-def _terms(number: Size | int) -> Polynomial:
+def _terms(number: Any) -> Polynomial:
     return number.terms if isinstance(number, Size) else poly.constant(number)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Graph, MlcError, Node, Type, boundary, interpret
+from mlc_ir import Graph, Node, Type, boundary, interpret
 from mlc_ir.binding import Guards, map_sizes
 
 from .. import limits
@@ -116,7 +116,8 @@ class Family:
             plan = None if is_fixed else self._bind(call)  # another thread may have been quicker
             plan = plan or self._recall(call, is_fixed)
             if plan is None and not (self.source.is_nested and self._made >= MAX_NESTED_PLANS):
-                plan = self._blaming(call, is_fixed)
+                with self._context.registry.explaining("while making a plan"):
+                    plan = self._compile(call, is_fixed)
             self._made += 1
             return plan
 
@@ -152,16 +153,6 @@ class Family:
             if not variant.failure(call) and (plan := self._load(variant.name)):
                 return self._adopt(replace(variant, plan=plan), call)
         return None
-
-    def _blaming(self, call: Call, is_fixed: bool) -> Plan:
-        try:
-            return self._compile(call, is_fixed)
-        except (MlcError, MemoryError):
-            raise
-        except Exception as error:
-            if blamed := self._context.registry.blame(error):
-                raise blamed from error
-            raise
 
     def _compile(self, call: Call, is_fixed: bool) -> Plan:
         context = self._context

@@ -175,9 +175,9 @@ def expectations(
     """For `as_they_are`, from a feed that has been checked."""
     found = []
     for name, array in data.items():
-        kind = (None, -1) if types[name].container else (array.dtype, array.ndim)
+        dtype, rank = (None, -1) if types[name].container else (array.dtype, array.ndim)
         dims = enumerate(types[name].shape or ())
-        found.append((name, *kind, [(axis, n) for axis, n in dims if isinstance(n, int)]))
+        found.append((name, dtype, rank, [(axis, n) for axis, n in dims if isinstance(n, int)]))
     return found
 
 

@@ -92,7 +92,7 @@ class Plan(Executable):
         return plan
 
     @property
-    def outputs(self) -> Mapping[str, Type]:
+    def outputs(self) -> dict[str, Type]:
         """The type of each output, by name."""
         return Varying(self._outputs).bind(self.numbers)  # type: ignore[no-any-return]
 

@@ -42,7 +42,7 @@ class Interpreted(Executable):
         return bound
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: item for key, item in vars(self).items() if key != "_ready"}
+        return {key: item for key, item in vars(self).items() if key not in ("_ready", "_results")}
 
     @cached_property
     def _ready(self) -> tuple[Node, dict[str, Any], Callable[[int], AbstractContextManager[Any]]]:
@@ -57,6 +57,14 @@ class Interpreted(Executable):
         return node, attrs, blas.limited
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
+        return self._run(inputs) if inputs or not self._ready[0].is_pure else self._results
+
+    @cached_property
+    def _results(self) -> list[Any]:
+        """Of a node that depends only on sizes, such as a table of indices."""
+        return self._run(())
+
+    def _run(self, inputs: Sequence[Any]) -> list[Any]:
         node, attrs, limited = self._ready
         with limited(self.context.options.threads):
             return run_node(node, inputs, attrs, self.context.ops)

@@ -89,9 +89,9 @@ class Tracer:
         types = [*map(self._type, graph.inputs, self._source.declared, call.types)]
         given: list[Type | Value] = [*types]
         for index in self.by_value:
-            given[index] = self._value(
-                graph.inputs[index].name, call.data[index], index in self._source.known_inputs
-            )  # type: ignore[index]
+            assert call.data is not None
+            is_lengths = index in self._source.known_inputs
+            given[index] = self._value(graph.inputs[index].name, call.data[index], is_lengths)
         result = specialize(graph, given)
         for index in sorted(self.by_value):  # still an input, which nothing reads
             result.inputs.insert(index, Value(result, types[index]))

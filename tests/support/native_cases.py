@@ -33,7 +33,7 @@ def assert_close(found, expected):
     for got, want in zip(found, expected, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         got, want = got.astype(float), want.astype(float)
-        np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * np.abs(want).max())
+        np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * np.abs(want).max(initial=0))
 
 
 def window(strides=(1, 1), pads=((1, 1), (1, 1)), dilations=(1, 1)):

@@ -11,8 +11,9 @@ import numpy as np
 from ..builder import Builder
 from ..errors import MlcError
 from ..graph import Value
-from ..op import composite
-from ..types import Array, normal_axis
+from ..op import composite, primitive
+from ..size import later, same, varies
+from ..types import Array, Type, normal_axis
 from .common import along, as_dtype, as_float, ints, same_rank
 
 MAX_TABLE = 1 << 24  # entries for one axis
@@ -28,6 +29,15 @@ def _given(value: Value | None) -> bool:
     return value is not None and value.size > 0
 
 
+def _scaled(size: int, scale: float) -> int:
+    """In float32, as runtimes do it."""
+    if not varies(size):
+        return math.floor(np.float32(size) * np.float32(scale))
+    if scale == 1 or (scale.is_integer() and size * int(scale) <= MAX_TABLE):
+        return size * int(scale)
+    return later(_scaled, size, scale)  # type: ignore[no-any-return]
+
+
 def _targets(
     old: list[int], scales: Value | None, sizes: Value | None, policy: str
 ) -> list[tuple[int, float]]:
@@ -35,9 +45,10 @@ def _targets(
     if sizes is None or not _given(sizes):
         if scales is None or not (scales.array > 0).all():
             raise MlcError("it needs sizes or positive scales")
-        pairs = zip(old, scales.array.astype(np.float32), strict=True)
-        return [(math.floor(np.float32(size) * scale), float(scale)) for size, scale in pairs]
-    ratios = [new / size if size else 1 for new, size in zip(ints(sizes), old, strict=True)]
+        pairs = zip(old, scales.array.astype(np.float32).tolist(), strict=True)
+        return [(_scaled(size, scale), scale) for size, scale in pairs]
+    pairs = zip(ints(sizes), old, strict=True)
+    ratios = [1 if same(new, size) or not size else new / size for new, size in pairs]
     if policy == "stretch":
         return list(zip(ints(sizes), ratios, strict=True))
     scale = {"not_larger": min, "not_smaller": max}[policy](ratios)
@@ -70,11 +81,13 @@ def cubic(distance: Array, a: float) -> Array:
     return np.where(d <= 1, near, np.where(d < 2, far, 0))
 
 
+def _reach(mode: str, stretch: float) -> int:
+    return math.ceil({"linear": 1, "cubic": 2}[mode] * stretch)
+
+
 def _table(at: Array, old: int, mode: str, stretch: float, a: float, exclude: bool) -> list[Array]:
     """Indices and weights, both [len(at), taps]. `stretch` widens the filter, to antialias."""
-    reach = math.ceil({"linear": 1, "cubic": 2}[mode] * stretch)
-    if reach * len(at) > MAX_TABLE:
-        raise MlcError("its result is too large")
+    reach = _reach(mode, stretch)
     indices = np.floor(at)[:, None] + np.arange(1 - reach, 1 + reach)
     distance = (indices - at[:, None]) / stretch
     weights = cubic(distance, a) if mode == "cubic" else np.maximum(1 - np.abs(distance), 0)
@@ -87,6 +100,42 @@ def _table(at: Array, old: int, mode: str, stretch: float, a: float, exclude: bo
 def _saturated(op: Builder, x: Value, dtype: np.dtype[Any]) -> Value:
     """A cubic overshoots at edges, and a cast would wrap around."""
     return op.clip(op.round(x), float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+
+
+def _taps_types(
+    *, new: int, stretch: float, style: tuple[Any, ...], dtype: Any, **_: Any
+) -> list[Type]:
+    taps = () if style[0] == "nearest" else (2 * _reach(style[0], stretch),)
+    if math.prod(taps) * new > 2 * MAX_TABLE:
+        raise MlcError("its result is too large")
+    return [
+        Type(np.int64, (new, *taps)),
+        Type(dtype, (new, *taps) if taps else ()),
+        Type(bool, [new]),
+    ]
+
+
+@primitive(infer=_taps_types)
+def resize_taps(
+    *,
+    old: int,
+    new: int,
+    scale: float,
+    stretch: float,
+    box: tuple[float, ...],
+    style: tuple[Any, ...],
+    dtype: np.dtype[Any],
+) -> tuple[Array, ...]:
+    """For one axis of a resize: indices, their weights, and which results lie outside the input."""
+    mode, transformation, rounding, a, exclude = style
+    # Runtimes work in float32, which decides the nearest element where two are equally near.
+    at: Array = np.arange(new, dtype=np.float32 if mode == "nearest" else np.float64)
+    at = _positions(transformation, at, old, scale, [*box])
+    if mode == "nearest":
+        indices, weights = np.clip(ROUNDINGS[rounding](at), 0, old - 1), np.ones(())
+    else:
+        indices, weights = _table(at, old, mode, stretch, a, exclude)
+    return indices.astype(np.int64), weights.astype(dtype), (at < 0) | (at > old - 1)
 
 
 @composite(fallback=same_rank)
@@ -120,23 +169,21 @@ def resize(
     is_integer = x.dtype.kind in "iu" and mode != "nearest"
     for axis, (new, scale), box in axes_in_turn[:: -1 if is_integer and antialias else 1]:
         old = x.shape[axis]
-        if (new, scale, box) == (old, 1, [0, 1]):
+        if same((new, scale, box), (old, 1, [0, 1])):
             continue
         if not 0 <= new <= MAX_TABLE or not old:
             raise MlcError(f"it cannot resize {old} elements to {new}")
-        # Runtimes work in float32, which decides the nearest element where two are equally near.
-        at: Array = np.arange(new, dtype=np.float32 if mode == "nearest" else np.float64)
-        at = _positions(coordinate_transformation_mode, at, old, scale, box)
+        stretch = max(1 / float(scale), 1) if antialias and new and mode != "nearest" else 1
+        style = (mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a, exclude_outside)
+        sizes_now = {"old": old, "new": new, "scale": scale, "stretch": stretch, "box": box}
+        indices, weights, outside = op.resize_taps(style=style, dtype=y.dtype, **sizes_now)
         if mode == "nearest":
-            indices = np.clip(ROUNDINGS[nearest_mode](at), 0, old - 1).astype(np.int64)
             y = op.gather(y, indices, axis=axis)
         else:
-            stretch = max(1 / scale, 1) if antialias and new else 1
-            indices, weights = _table(at, old, mode, stretch, cubic_coeff_a, exclude_outside)
-            y = op.resample(y, indices, weights.astype(y.dtype), axis=axis)
+            y = op.resample(y, indices, weights, axis=axis)
             y = _saturated(op, y, x.dtype) if is_integer and antialias else y
         if crops:
-            masks.append(along(op, op.const((at < 0) | (at > old - 1)), axis, x.rank))
+            masks.append(along(op, outside, axis, x.rank))
     for outside in masks:
         y = op.where(outside, op.const(extrapolation_value, y.dtype), y)
     return as_dtype(

@@ -113,8 +113,8 @@ class Schedule:
         *groups: Mapping[str, Argument],
         **named: Argument,
     ) -> Launch:
-        """The kernel takes the arguments that it uses. `tasks` is always among them."""
-        given = ChainMap(named, *groups, {"tasks": tasks}, NOTHING_AHEAD)  # type: ignore[arg-type]
+        """The kernel takes those it uses of `named`, then of each group in turn, and `tasks`."""
+        given = ChainMap[str, Argument](named, *map(dict, groups), {"tasks": tasks}, NOTHING_AHEAD)
         used = {name: given[name] for name, _ in kernel.arguments}
         self.launches.append(Launch(self.nodes, method, kernel, tasks, used, scratch))
         return self.launches[-1]

@@ -188,4 +188,4 @@ def test_new_sizes_generate_no_code(name, monkeypatch):
         r.message for r in plan.remarks if r.kind == "sizes"
     ]
     assert made.count(False) <= 1 and max(compiled) <= len(made)
-    assert "interpreter" not in {step.method for step in plan.steps}
+    assert {step.ops for step in plan.steps if step.method == "interpreter"} <= {("resize_taps",)}

@@ -134,10 +134,10 @@ def attend(tile: Tile, style: Style) -> Kernel:
                         place.store(k.fma(place.load(lanes), factor, total.value))
         with k.range(first, k.min(last, k["queries"])) as row:
             own, out = states + (row - first) * state_step, planes["out"] + row * k["out_row"]
-            total = k.across((own + wide + lanes).load(lanes), operator.add)
+            whole = k.across((own + wide + lanes).load(lanes), operator.add)
 
             def store(i: Val, mask: Val | None) -> None:
-                (out + i).store(style.scaled((own + i).load(lanes), total), mask)
+                (out + i).store(style.scaled((own + i).load(lanes), whole), mask)
 
             k.vectors(k["columns"], lanes, True, store)
     return k
