@@ -26,7 +26,13 @@ VARIABLES = {"op": "builder", "body": "graph", **{kind: kind for kind in MEMBERS
 def private_members():
     graph = from_text("graph(%x: f32[2]) { return %x }")
     model, job = mlc.compile(graph, "numpy"), mlc.Job(Path(), {})
-    objects = {"model": model, "plan": model.plan(), "stream": model.stream({"0": "x"}), "job": job, "context": job.context}
+    objects = {
+        "model": model,
+        "plan": model.plan(),
+        "stream": model.stream({"x": "x"}),
+        "job": job,
+        "context": job.context,
+    }
     objects |= {"cache": job.context.cache, "graph": graph, "builder": graph.builder()}
     assert objects.keys() == MEMBERS.keys()
     for kind, each in objects.items():
