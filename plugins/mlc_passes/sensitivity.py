@@ -38,6 +38,7 @@ RISKS = {
 POSITIVE = ("exp", "sigmoid", "softplus", "softmax", "cosh")  # whatever the noise
 FILTER_AXIS = {"convolve": -1, "matmul": -1, "gemm": -1, "conv": 0, "conv_transpose": 1}
 SAMPLED_FILTERS = 32
+MAX_NESTING = 3
 HUGE = 2.0**60  # a factor that brings the noise among denormals to light
 MAX_BRANCH = 8  # nodes between a comparison's operand and the `where` that it steers
 # Ends the name of a body's output that is at risk outside, for when the body is lowered alone.
@@ -128,7 +129,13 @@ def _risk_inside(node: Node, at_outputs: Risk) -> Risk:
 def _risk_of_bodies(node: Node, risks: defaultdict[Value, Risk]) -> Risk:
     """The risk to the outputs of a node's bodies. A loop's come round to its inputs."""
     outside = max((risks[value] for value in node.outputs), default=Risk.NONE)
+    if node.op.name != "if" and _nesting(node) > MAX_NESTING:
+        return Risk.JUMP  # each loop is walked twice, so deeper ones would take exponential time
     return outside if node.op.name == "if" else _risk_inside(node, outside)
+
+
+def _nesting(node: Node) -> int:
+    return max((1 + _nesting(inner) for body in node.subgraphs for inner in body), default=0)
 
 
 def _mixes(product: Node) -> bool:
