@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..binding import map_sizes
 from ..builder import Builder
 from ..errors import MlcError
 from ..graph import Value
@@ -87,7 +88,8 @@ def _reach(mode: str, stretch: float) -> int:
 
 def _table(at: Array, old: int, mode: str, stretch: float, a: float, exclude: bool) -> list[Array]:
     """Indices and weights, both [len(at), taps]. `stretch` widens the filter, to antialias."""
-    reach = _reach(mode, stretch)
+    if (reach := _reach(mode, stretch)) * len(at) > MAX_TABLE:
+        raise MlcError("its result is too large")
     indices = np.floor(at)[:, None] + np.arange(1 - reach, 1 + reach)
     distance = (indices - at[:, None]) / stretch
     weights = cubic(distance, a) if mode == "cubic" else np.maximum(1 - np.abs(distance), 0)
@@ -106,8 +108,6 @@ def _taps_types(
     *, new: int, stretch: float, style: tuple[Any, ...], dtype: Any, **_: Any
 ) -> list[Type]:
     taps = () if style[0] == "nearest" else (2 * _reach(style[0], stretch),)
-    if math.prod(taps) * new > 2 * MAX_TABLE:
-        raise MlcError("its result is too large")
     return [
         Type(np.int64, (new, *taps)),
         Type(dtype, (new, *taps) if taps else ()),
@@ -175,8 +175,12 @@ def resize(
             raise MlcError(f"it cannot resize {old} elements to {new}")
         stretch = max(1 / float(scale), 1) if antialias and new and mode != "nearest" else 1
         style = (mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a, exclude_outside)
-        sizes_now = {"old": old, "new": new, "scale": scale, "stretch": stretch, "box": box}
-        indices, weights, outside = op.resize_taps(style=style, dtype=y.dtype, **sizes_now)
+        attrs = {"old": old, "new": new, "scale": scale, "stretch": stretch, "box": box}
+        attrs |= {"style": style, "dtype": y.dtype}
+        if varies((old, new, scale)):
+            indices, weights, outside = op.resize_taps(**attrs)
+        else:
+            indices, weights, outside = map(op.const, resize_taps.evaluate(**map_sizes(attrs, int)))  # type: ignore[misc]
         if mode == "nearest":
             y = op.gather(y, indices, axis=axis)
         else:

@@ -50,9 +50,12 @@ def test_ops_keep_their_meaning(name, tmp_path):
     assert_same(found, dict(zip(graph.outputs, interpret(graph, [X]), strict=True)), atol=1e-6)
 
 
+ONLY_IN_PLANS = ("sizes", "resize_taps", "store")
+
+
 def test_every_core_op_can_be_written():
     formless = {name for name, op in CORE_OPS.items() if name not in BY_OP and not op.decompose}
-    assert formless == {"opaque"}
+    assert formless == {"opaque", *ONLY_IN_PLANS}
 
 
 def test_unknown_sizes_defaults_and_names_are_kept(tmp_path):
