@@ -1,6 +1,6 @@
 """Turns a while loop that walks a sequence into a scan, which the backends compile.
 
-TensorFlow writes every recurrent layer as such a loop, and tf2onnx knows only the plainest cells.
+TensorFlow writes every recurrent layer as such a loop, and its importer knows only the plain LSTM.
 Whatever the cell, the result has the form of the IR's own layers: one matrix product over all
 time steps, then a scan.
 """
