@@ -24,13 +24,17 @@ from mlc_ir import from_text
 from .command_line import run_mlc
 
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
+COMMAND = re.compile(r"^(\$|mlc|python3?|pytest|pip) (?!.*MODEL)", re.M)  # but not a synopsis
 PARSERS = {"mlcir": from_text, "toml": tomllib.loads, "json": json.loads, "text": str}
 PROGRAMS = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"]}
 
 
-def follow(page, variables, is_run=lambda command: True):
-    """In the current folder."""
+def follow(page, variables, is_run=lambda command: True, left_out=()):
+    """In the current folder. `left_out` holds the tags of blocks that another test runs."""
     for language, title, text in BLOCK.findall(page.read_text("utf-8")):
+        assert language != "text" or not COMMAND.search(text), f"this can be run:\n{text}"
+        if language in left_out:
+            continue
         if title:
             Path(title).parent.mkdir(exist_ok=True)
             Path(title).write_text(text, "utf-8")
