@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from mlc_ir import Array, Graph
+from mlc_ir import Array, Graph, Node
 
 # As shares of a tensor's largest element.
 TOLERANCE, NARROW_TOLERANCE = 1e-4, 2e-2
 OUTLIER = 1e3  # times the next smaller element, and times 1: a mask or a no-data value
 
 
+def may_round(node: Node) -> bool:
+    """Whether a kernel may round this product's rows to int8, which the interpreter does not."""
+    return bool(node.attrs.get("may_round")) or node.attrs.get("accuracy_level") == 4
+
+
 def rounding_tolerance(graph: Graph) -> float:
     """The `relative_error` that rounding may cause, which is more if any float is narrow."""
     dtypes = {value.type.dtype for each in graph.graphs() for value in each.values()}
     is_narrow = any(d is not None and "float" in d.name and d.itemsize < 4 for d in dtypes)
-    return NARROW_TOLERANCE if is_narrow else TOLERANCE
+    return NARROW_TOLERANCE if is_narrow or any(map(may_round, graph.all_nodes())) else TOLERANCE
 
 
 def relative_error(found: Any, expected: Any) -> float:

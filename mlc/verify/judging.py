@@ -16,10 +16,11 @@ import numpy as np
 
 from mlc_ir import Array, MlcError, Node, Type, interpret
 
-from .accuracy import errors_without_outliers, rounding_tolerance
+from .accuracy import errors_without_outliers, may_round, rounding_tolerance
 from .trials import Trial
 
 DROPPED_BITS = (3, 5, 6)  # of a float32 or float64, in each of those runs
+ROUNDED_BITS = 6  # that a product keeps whose rows are rounded to int8
 MARGIN = 3  # times their largest effect is still put down to rounding
 STEP_SHARE = 0.1  # of quantised values that another engine may round the other way
 
@@ -77,6 +78,7 @@ def _coarse(dropped: int) -> Probe:
         if data.dtype.kind != "f":
             return data
         bits = np.finfo(data.dtype).nmant + 1 - (dropped if data.itemsize > 2 else 1)
+        bits = ROUNDED_BITS if may_round(node) else bits
         mantissa, exponent = np.frexp(data)
         rounded = np.ldexp(np.rint(np.ldexp(mantissa, bits)), exponent - bits)
         return np.where(data == np.rint(data), data, rounded)

@@ -10,7 +10,7 @@ from ..builder import Builder
 from ..errors import MlcError, NotStatic
 from ..graph import Value
 from ..op import composite
-from ..types import Type
+from ..types import Type, parse_dtype
 from .common import as_dtype
 
 
@@ -48,21 +48,24 @@ def packed_matmul(
     `fields` is bytes, filled from the low bits up. `scales` and `zeros` are [columns, blocks], and
     the default zero is 2^(bits - 1). `may_round` lets a kernel round each block of `a` to int8.
     """
-    import ml_dtypes
-
     if not isinstance(depth := a.dims[-1], int):
         raise NotStatic
-    narrow, shifts = (
-        getattr(ml_dtypes, f"uint{bits}", np.uint8),
-        np.arange(0, 8, bits, dtype=np.uint8),
-    )
-    whole = (fields.array[..., None] >> shifts & 2**bits - 1).reshape(fields.shape[0], -1)
+    shifts, mask = np.arange(0, 8, bits, dtype=np.uint8), np.uint8(2**bits - 1)
     zeros = zeros or op.const(np.full(scales.shape, 2 ** (bits - 1), np.uint8))
-    if zeros.const is not None and zeros.dtype == np.uint8 and (zeros.const < 2**bits).all():
-        zeros = op.const(zeros.const.view(narrow))
+    if fields.const is None:
+        whole = op.bitwise_and(
+            op.shift_right(op.reshape(fields, shape=(None, -1, 1)), shifts), mask
+        )
+        whole = op.slice(op.reshape(whole, shape=(None, -1)), axis=1, stop=depth)
+    else:  # too many for the builder to fold; and in their own dtype, they are exported narrow
+        array = (fields.const[..., None] >> shifts & mask).reshape(fields.shape[0], -1)[:, :depth]
+        if zeros.const is not None and zeros.dtype == np.uint8 and (zeros.const <= mask).all():
+            narrow = parse_dtype("u8" if bits == 8 else f"uint{bits}")
+            array, zeros = array.view(narrow), op.const(zeros.const.view(narrow))
+        whole = op.const(array)
 
     def turned(x: Value) -> Value:
         return op.transpose(x, perm=(1, 0)) if x.const is None else op.const(x.const.T.copy())
 
-    operands = map(turned, (op.const(whole[:, :depth].view(narrow)), scales, zeros))
+    operands = map(turned, (whole, scales, zeros))
     return a @ as_dtype(op, op.dequantize_linear(*operands, axis=0, block_size=block_size), a.dtype)

@@ -103,7 +103,6 @@ def test_the_program_shares_the_graphs_weights(tmp_path):
     np.testing.assert_allclose(found["y"], model.run(feed)["y"], 1e-4)
 
 
-@pytest.mark.xfail(reason="packed_matmul decomposes only with constant weights")
 def test_weights_that_were_quantised_are_stored_narrow(tmp_path, cache):
     model = mlc.compile(dense(width=1024), passes=["quantize_weights{bits=4}"])
     model.save(folder := tmp_path / "a.mlc")

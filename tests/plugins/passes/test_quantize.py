@@ -41,6 +41,15 @@ def test_it_is_off_by_default_and_verify_reports_its_error():
     assert 1e-4 < remark.facts["error"] < 0.015
 
 
+def test_verify_allows_for_rounded_rows(tmp_path):
+    mlc.compile(network()).save(tmp_path / "wide.mlc")
+    np.savez(tmp_path / "in.npz", x=X)
+    flags = "--pass", "quantize_weights{activations=int8}", "--inputs", tmp_path / "in.npz"
+    done = run_mlc("compile", tmp_path / "wide.mlc", *flags, "--verify", "-o", tmp_path / "a.mlc")
+    assert done.status == 0, done.err
+    assert "quantize_weights" in done.out + done.err
+
+
 def test_a_bad_block_size_is_named():
     with pytest.raises(mlc.MlcError, match="block_size must be a power of two"):
         mlc.compile(network(), passes=["quantize_weights{block_size=24}"]).run({"x": X})
