@@ -61,6 +61,8 @@ def _open_archive(source: Path, folder: Path) -> tuple[str | bytes, str, Path]:
     """A `.keras` file is a zip of a folder, and Keras reads either."""
     root: Any = source if source.is_dir() else zipfile.Path(source)
     for name in (*KERAS_PARTS, "metadata.json"):
+        if not (root / name).is_file():
+            raise MlcError(f"it is damaged: {name} is missing from it")
         with (root / name).open("rb") as original, (folder / name).open("wb") as copy:
             shutil.copyfileobj(original, copy)
     _copy_assets(root / "assets/", folder / "assets")

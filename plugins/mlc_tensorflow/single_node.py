@@ -34,6 +34,8 @@ def shapes(node: Node, inputs: Sequence[Value]) -> list[tuple[int | None, ...] |
         node.op == "GatherV2" and node["batch_dims"] < 0
     ):
         return [None]  # TensorFlow's shape functions disagree with its kernels here
+    if node.op == "RaggedTensorToVariant":
+        return [(None,) * node["batched_input"]]
     try:
         results = _alone(node, inputs, FEW_ELEMENTS).outputs
     except (TypeError, ValueError):

@@ -94,6 +94,8 @@ class Translator:
         dtypes = [_numpy_dtype(name) for name in node.dtypes]
         if node.op.startswith("TensorArray") and node.op != "TensorArraySizeV3":
             dtypes = [None] * len(dtypes)  # a flow is declared as a float
+        if node.op == "RaggedTensorToVariant":
+            dtypes = [np.dtype(object)]
         return self.build(node.op, inputs, attrs, dtypes, node)
 
     def build(

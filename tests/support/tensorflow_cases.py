@@ -50,6 +50,8 @@ class Draw:
         )
         self.is_float = "float" in self.dtype or "complex" in self.dtype
         self.is_wild = self.chance(0.4) and not op.startswith(FINITE_ONLY)
+        self.is_wild &= op != "MaxPool3D"  # its kernels differ on a window of -inf
+        self.is_wild &= (op, self.dtype) != ("Erf", "float64")  # TensorFlow's is NaN at infinity
 
     def chance(self, share):
         return self.rng.random() < share

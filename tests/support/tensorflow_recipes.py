@@ -310,6 +310,9 @@ def window(d):
     n = 3 if "3D" in d.op else 2
     kernel, strides = d.ints([n], 1, 4).tolist(), d.ints([n], 1, 4).tolist()
     strides = strides[:1] * n if "Depthwise" in d.op else strides
+    if d.op == "MaxPool3D" and d.attrs["padding"] == "SAME":
+        # With a longer stride, TensorFlow's Eigen kernel departs from its documented padding.
+        strides = np.minimum(strides, kernel).tolist()
     attrs = {"strides": d.per_axis([1, *strides, 1])}
     if "Conv" in d.op and d.chance(0.4):
         attrs["dilations"] = d.per_axis([1, *d.ints([n], 1, 3).tolist(), 1])

@@ -66,7 +66,7 @@ def _choose(
             if (score := score * np.exp(-0.5 / sigma * share * share)) <= lowest:
                 break
         if score == -negated:
-            chosen.append(box)
+            chosen.append(int(box))
             final.append(score)
         elif score > lowest:
             heapq.heappush(queue, (-score, box, len(chosen)))

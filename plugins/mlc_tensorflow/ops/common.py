@@ -16,6 +16,9 @@ from mlc_ir import Builder, NotStatic, Value
 
 Rule = Callable[..., Any]
 Ints = Sequence[int]
+# Of each float dtype. A rule's operand may have been widened, and so cannot tell.
+LARGEST = {"bfloat16": 2.0**127 * (2 - 2.0**-7)}
+LARGEST |= {name: float(np.finfo(name).max) for name in ("float16", "float32", "float64")}
 
 
 def ints(value: Value) -> list[int]:
@@ -98,6 +101,6 @@ def on_arrays(function: Callable[..., Any]) -> Rule:
     def rule(op: Builder, *operands: Value, **attrs: Any) -> list[Value]:
         with np.errstate(all="ignore"):
             results = function(*[value.array for value in operands], **attrs)
-        return [op.const(each) for each in (results if isinstance(results, tuple) else [results])]
+        return list(map(op.graph.constant, results if isinstance(results, tuple) else [results]))
 
     return rule

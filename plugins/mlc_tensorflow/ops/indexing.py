@@ -86,7 +86,7 @@ def _span(
 ) -> Value:
     if step > 0 and any(bound and bound.const is None for bound in (start, stop)):
         return op.slice_by(x, *(vector(op, v) for v in (start or 0, stop or END, axis, step)))
-    first, last = (bound and bound.array.item() for bound in (start, stop))
+    first, last = (bound.array.item() if bound else None for bound in (start, stop))
     if (first, last, step) == (None, None, 1):
         return x
     if step == 1 and x.type.is_static and x.rank == 1:

@@ -22,7 +22,7 @@ def _zeros(op: Builder, count: Value, shape: Value, dtype: Any) -> Value:
 
 
 def reserve(op: Builder, shape: Value, count: Value, *, element_dtype: str) -> Value:
-    return _zeros(op, count, shape, element_dtype)
+    return _zeros(op, count, shape, np.int8 if element_dtype == "variant" else element_dtype)
 
 
 def is_fresh(items: Value) -> bool:

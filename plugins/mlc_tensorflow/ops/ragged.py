@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -89,3 +90,40 @@ def to_dense(
     result[...] = default
     result[(*places[kept].T, *inner)] = values[(kept, *inner)]
     return result
+
+
+@dataclass
+class Packed:
+    """A ragged tensor as one element of an array: its splits, then its values."""
+
+    parts: tuple[Array, ...]
+
+
+@on_arrays
+def to_variant(*operands: Array, batched_input: bool) -> Array:
+    """One object for the whole tensor, or one for each row."""
+    if not batched_input:
+        return np.array(Packed(operands))
+    *nested, values = operands
+    rows = np.empty(len(nested[0]) - 1 if nested else len(values), object)
+    for row in range(len(rows)):
+        start, stop, own = row, row + 1, []
+        for splits in nested:
+            own.append(splits[start : stop + 1] - splits[start])
+            start, stop = splits[start], splits[stop]
+        rows[row] = Packed((*own[1:], values[start:stop] if nested else values[row]))
+    return rows
+
+
+@on_arrays
+def from_variant(objects: Array, *, output_ragged_rank: int) -> tuple[Array, ...]:
+    if not objects.ndim:
+        return objects.item().parts
+    if not objects.size:
+        return *[np.zeros(1, np.int64)] * output_ragged_rank, np.zeros(0)
+    rows = [each.parts for each in objects.flat]
+    *levels, values = zip(*rows, strict=True)
+    even = [np.full(math.prod(objects.shape[:i]), size) for i, size in enumerate(objects.shape)]
+    outer = [len(row[0]) - bool(levels) for row in rows]
+    inner = [np.concatenate([np.diff(splits) for splits in level]) for level in levels]
+    return *map(_splits, [*even[1:], np.array(outer), *inner]), np.concatenate(values)

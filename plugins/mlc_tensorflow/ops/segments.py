@@ -8,7 +8,7 @@ import numpy as np
 
 from mlc_ir import Builder, Value
 
-from .common import Rule, cast, filled, i64, length, trailing, vector
+from .common import LARGEST, Rule, cast, filled, i64, length, trailing, vector
 
 
 def _start(dtype: np.dtype[Any], reduction: str) -> Any:
@@ -27,8 +27,7 @@ def _combined(op: Builder, x: Value, ids: Value, count: Value, reduction: str, s
 
 def unsorted(reduction: str) -> Rule:
     def rule(op: Builder, x: Value, ids: Value, count: Value, *, T: str) -> Value:
-        # The operand may have been widened, but the limits are those of its own dtype.
-        narrow = {"float16": 65504.0, "bfloat16": 2.0**127 * (2 - 2.0**-7)}.get(T)
+        narrow = LARGEST.get(T)
         start = _start(x.dtype, reduction)
         start = np.clip(start, -narrow, narrow) if narrow else start
         return _combined(op, x, ids, count, reduction, start)

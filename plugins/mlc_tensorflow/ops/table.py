@@ -45,6 +45,7 @@ ALL = REAL + COMPLEX
 
 # Attributes that bear on no result: hints, checks that can only fail, and counts of operands.
 _NO_EFFECT = """
+input_ragged_rank
 use_cudnn_on_gpu grad_a grad_b grad_x grad_y sparse_gradient validate_indices message sorted
 num_elements clear_after_read identical_element_shapes tensor_array_name dynamic_size N num_args
 TArgs RAGGED_RANK PARAMS_RAGGED_RANK OUTPUT_RAGGED_RANK num_row_partition_tensors shape
@@ -152,7 +153,7 @@ row("SparseSoftmaxCrossEntropyWithLogits", reductions.sparse_cross_entropy, T=FL
 
 # Shapes
 moves("Snapshot StopGradient PreventGradient CheckNumerics EnsureShape", same, T=ALL)
-moves("Shape", plain("shape"), T=ALL)
+moves("Shape", plain("shape"), T=(*ALL, "variant"))
 moves("ShapeN", shapes.shapes, T=ALL)
 moves("Size", plain("size"), T=ALL)
 moves("Rank", shapes.rank, T=ALL)
@@ -243,11 +244,11 @@ row("Conv3D", windows.conv, T=FLOATS, dilations=ANY, **VOLUME)
 row("DepthwiseConv2dNative", windows.depthwise_conv, T=FLOATS, dilations=ANY, **PADDED)
 row("Conv2DBackpropInput", windows.conv_transpose, T=FLOATS, dilations=ANY, **PADDED)
 row("Conv3DBackpropInputV2", windows.conv_transpose, T=FLOATS, dilations=ANY, **VOLUME)
-row("MaxPool", windows.pool("max_pool"), T=NUMBERS, ksize=ANY, **PADDED)
+row("MaxPool", windows.max_pool, T=NUMBERS, ksize=ANY, **PADDED)
 row("MaxPool3D", windows.pool("max_pool"), T=FLOATS, ksize=ANY, **VOLUME)
 row(
     "MaxPoolV2",
-    windows.max_pool_by,
+    windows.max_pool,
     T=NUMBERS,
     padding=WINDOW["padding"],
     data_format=PLANE["data_format"],
@@ -347,6 +348,8 @@ row("RaggedRange", ragged.ranges, T=FLOATS[:2] + INDICES)
 row("RaggedGather", ragged.gather, Tvalues=REAL)
 row("RaggedTensorToSparse", ragged.to_sparse, T=REAL)
 row("RaggedTensorToTensor", ragged.to_dense, T=REAL, row_partition_types=ANY)
+row("RaggedTensorToVariant", ragged.to_variant, Tvalues=REAL, batched_input=FLAG)
+row("RaggedTensorFromVariant", ragged.from_variant, Tvalues=REAL, output_ragged_rank=ANY)
 
 # Random numbers
 SEEDS = {"seed": ANY, "seed2": ANY}
@@ -357,7 +360,7 @@ moves("RandomShuffle", random.shuffle, T=REAL, **SEEDS)
 row("Multinomial", random.multinomial, T=FLOATS, **SEEDS)
 
 # Variables, tables and lists. A handle stands for what it points to.
-ITEMS = {"element_dtype": REAL}
+ITEMS = {"element_dtype": (*REAL, "variant")}  # a variant is a row of a ragged tensor
 moves("VariableShape", plain("shape"))
 moves("ResourceGather", indexing.gather, dtype=ALL, batch_dims=ANY)
 moves("ResourceGatherNd", indexing.gather_nd, dtype=ALL)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlc_ir import Builder, MlcError, NotStatic, Value
 
-from .common import Ints, Rule, entries, ints, move_axis, size_of
+from .common import LARGEST, Ints, Rule, entries, ints, move_axis, size_of
 
 
 @dataclass
@@ -121,8 +121,20 @@ def pool(name: str) -> Rule:
     return rule
 
 
-def max_pool_by(op: Builder, x: Value, ksize: Value, strides: Value, **attrs: Any) -> Value:
-    return pool("max_pool")(op, x, ksize=ints(ksize), strides=ints(strides), **attrs)
+def max_pool(op: Builder, x: Value, *sizes: Value, T: str, **attrs: Any) -> Value:
+    """`sizes` are ksize and strides, as operands. TensorFlow starts at the lowest float."""
+    attrs |= dict(zip(("ksize", "strides"), map(ints, sizes), strict=False))
+    y = pool("max_pool")(op, x, **attrs)
+    is_over_channels = attrs["ksize"][attrs["data_format"].index("C")] > 1
+    if T not in LARGEST or is_over_channels or _is_bounded_below(x):
+        return y
+    return op.maximum(y, -LARGEST[T])
+
+
+def _is_bounded_below(x: Value) -> bool:
+    if (node := x.made_by("pad")) and node.attrs["value"] == 0:
+        x = node.operands[0]
+    return bool(x.made_by("relu", "sigmoid", "tanh"))
 
 
 def _taps(op: Builder, x: Value, window: Window, ksize: Ints, fill: Any) -> list[Value]:
@@ -146,7 +158,13 @@ def patches(op: Builder, x: Value, *, ksizes: Ints, rates: Ints, **attrs: Any) -
 
 
 def max_pool_with_argmax(
-    op: Builder, x: Value, *, ksize: Ints, include_batch_in_index: bool, **attrs: Any
+    op: Builder,
+    x: Value,
+    *,
+    ksize: Ints,
+    include_batch_in_index: bool,
+    T: str,
+    **attrs: Any,
 ) -> list[Value]:
     """Of equal elements, the first is named."""
     shape = x.shape if include_batch_in_index else (1, *x.shape[1:])
@@ -157,4 +175,4 @@ def max_pool_with_argmax(
         _taps(op, x, window, ksize, 0), _taps(op, places, window, ksize, end), strict=True
     ):
         first = op.minimum(first, op.where(op.equal(value, y), at, end))
-    return [y, first]
+    return [op.maximum(y, -LARGEST[T]) if T in LARGEST else y, first]

@@ -108,6 +108,16 @@ def test_lists_outside_loops():
     check_graph(build, *FEEDS)
 
 
+def test_a_map_over_ragged_rows():
+    def build(x, n):
+        rows = tf.RaggedTensor.from_row_lengths(tf.reshape(x, [-1]), [n, 1, 14 - n])
+        groups = tf.RaggedTensor.from_row_lengths(rows, [2, 1])
+        totals = tf.map_fn(tf.reduce_sum, rows, fn_output_signature=x.dtype)
+        return totals, *(tf.map_fn(lambda row: row * 2, r).to_tensor() for r in (rows, groups))
+
+    check_graph(build, *FEEDS)
+
+
 def test_a_scan_is_compiled():
     graph = check_graph(PROGRAMS["scan"], FEEDS[0], backends=[])
     steps = mlc.compile(graph).plan({"Placeholder:0": X}).steps

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -57,6 +58,21 @@ def test_a_malformed_node_is_an_error(op, attr):
     del next(node for node in proto.node if node.op == op).attr[attr]
     with pytest.raises(mlc.MlcError, match=op):
         mlc.load(proto)
+
+
+def test_a_damaged_file_gives_a_message(tmp_path):
+    data = graph_def(lambda x: tf.scan(tf.add, layers(x)[::2])).SerializeToString()
+    rng, messages = np.random.default_rng(0), []
+    for at in rng.integers(8, len(data), 60):
+        (path := tmp_path / "model.pb").write_bytes(
+            data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+        )
+        try:
+            mlc.load(path)
+        except mlc.MlcError as error:
+            messages.append(str(error))
+    assert messages
+    assert not [text for text in messages if re.search(r"(Value|Key|Index)Error", text)]
 
 
 def test_unknown_rank_comes_from_the_shapes_or_the_first_run():

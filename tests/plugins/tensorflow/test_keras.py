@@ -108,6 +108,14 @@ def test_lambda_layers_never_run(tmp_path, suffix):
     assert not touched.exists()
 
 
+@pytest.mark.parametrize(("text", "cause"), [(None, "is missing"), ("{}", "lacks .*keras_version")])
+def test_a_damaged_file(tmp_path, text, cause):
+    sequential(layers.Dense(2)).save(tmp_path, zipped=False)
+    (tmp_path / "metadata.json").write_text(text) if text else (tmp_path / "metadata.json").unlink()
+    with pytest.raises(mlc.MlcError, match=cause):
+        mlc.load(tmp_path)
+
+
 def test_weights_alone(tmp_path):
     sequential(layers.Dense(2)).save_weights(path := tmp_path / "model.weights.h5")
     with pytest.raises(mlc.MlcError, match="no graph"):

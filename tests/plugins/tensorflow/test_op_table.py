@@ -18,7 +18,12 @@ from support.tensorflow_recipes import RECIPES
 COUNT = int(os.environ.get("TENSORFLOW_CASES", "2"))
 # These have no results to compare alone. Each prefix has the file that tests it in a graph.
 TESTED_ELSEWHERE = {
-    "test_control_flow.py": ("TensorList", "TensorArray"),
+    "test_control_flow.py": (
+        "TensorList",
+        "TensorArray",
+        "RaggedTensorToVariant",
+        "RaggedTensorFromVariant",
+    ),
     "test_state.py": ("Random", "Multinomial", "Resource", "VariableShape", "LookupTable"),
     "test_compositions.py": ("_Fused",),
 }
