@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,22 +16,45 @@ from mlc_ir import Array
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
+SHARES_PAGES = 32 << 10  # from these bytes up to half a huge page, arrays lie together in a slab
+SLAB = 8 * HUGE_PAGE
+
+# A slab that has room, with where that starts and ends. Popping one stands in for a lock.
+_slabs: list[tuple[weakref.ref[mmap.mmap], int, int]] = []
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike) -> Array:
     shape = tuple(shape) if isinstance(shape, Sequence) else (int(shape),)
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if not (count := round(size / HUGE_PAGE)):  # a short tail stays on small pages
+    if size < SHARES_PAGES:
         small = bytearray(size + ALIGNMENT)
         return np.ndarray(shape, dtype, small, -_address(small) % ALIGNMENT)
+    return np.ndarray(shape, dtype, *(_huge(size) if size > HUGE_PAGE // 2 else _in_slab(size)))
+
+
+def _huge(size: int) -> tuple[Any, int]:
+    """A block, and where its huge pages start. A short tail stays on small ones."""
     try:
         block = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise MemoryError(f"unable to allocate {size >> 20} MiB") from error
     start = -_address(block) % HUGE_PAGE
     with contextlib.suppress(AttributeError, OSError):
-        block.madvise(mmap.MADV_HUGEPAGE, start, count * HUGE_PAGE)
-    return np.ndarray(shape, dtype, block, start)
+        block.madvise(mmap.MADV_HUGEPAGE, start, round(size / HUGE_PAGE) * HUGE_PAGE)
+    return block, start
+
+
+def _in_slab(size: int) -> tuple[Any, int]:
+    """A slab is freed with its last array."""
+    block, start, end = None, 0, 0
+    with contextlib.suppress(IndexError):
+        held, start, end = _slabs.pop()
+        block = held()
+    if block is None or start + size > end:
+        block, start = _huge(SLAB)
+        end = start + SLAB
+    _slabs.append((weakref.ref(block), start + size + -size % ALIGNMENT, end))
+    return block, start
 
 
 def _address(block: Any) -> int:
