@@ -38,11 +38,12 @@ def cubic(at: Array, scale: np.float32, size: int, centred: bool) -> tuple[Array
 
 
 def area(at: Array, scale: np.float32, size: int, centred: bool) -> tuple[Array, Array]:
+    if not scale:  # one pixel, with aligned corners
+        return np.zeros((len(at), 1)), np.ones((len(at), 1))
     start, end = at[:, None] * scale, (at[:, None] + 1) * scale
-    pixels = np.floor(start) + np.arange((np.ceil(end) - np.floor(start)).max(initial=1))
+    pixels = np.floor(start) + np.arange((np.ceil(end) - np.floor(start)).max())
     covered = np.maximum(np.minimum(pixels + 1, end) - np.maximum(pixels, start), 0)
-    with np.errstate(invalid="ignore"):  # one pixel with aligned corners has no area, and gives NaN
-        return np.minimum(pixels, np.ceil(end) - 1), covered / scale
+    return np.minimum(pixels, np.ceil(end) - 1), covered / scale
 
 
 def _axes(x: Value, size: Value, corners: bool) -> list[tuple[int, Array, np.float32, int]]:
