@@ -47,6 +47,7 @@ def mlc_passes() -> list[mlc.Pass]:
         decompose.decompose,
         sensitivity.mark_exact,
         decompose.lower_scans,
+        narrow.pack_tables,
         volumes.flatten_volumes,
         layout.sink_views,
         weights.fold_pads,

@@ -114,35 +114,16 @@ def _reshaped(op: Builder, node: Node, source: Node) -> Value | None:
 
 def _gathered(op: Builder, node: Node, source: Node) -> Value | None:
     """Dequantise only the rows of a table that are looked up."""
-    (table, *factors), indices = source.operands, node.operands[1]
-    if table.const is None or table.dtype.name not in BITS or table.rank != 2:
-        return None
-    if normal_axis(node.attrs["axis"], 2) != 0:
-        return None
-    if len(factors) == 1:
-        factors.append(op.const(np.zeros(factors[0].shape, table.dtype)))
-    shape, at = _factor_shape(source), op.reshape(indices, shape=(indices.size,))
-    if factors[1].const is None or factors[1].dtype != table.dtype:
+    (table, *factors), indices, shape = source.operands, node.operands[1], _factor_shape(source)
+    if table.const is None or table.rank != 2 or normal_axis(node.attrs["axis"], 2) != 0:
         return None
     if shape is None and normal_axis(source.attrs["axis"], 2) == 0:
         return None
-    factors[1] = op.const(_unsigned(factors[1].const))
+    at = op.reshape(indices, shape=(indices.size,))
     factors = [op.reshape(f, shape=shape or f.shape) for f in factors]
     factors = [op.gather(f, at) if f.shape[0] > 1 else f for f in factors]
-    rows = _dequantised(op, source, _looked_up(op, table.const, at), factors, axis=1)
+    rows = _dequantised(op, source, op.gather(table, at), factors, axis=1)
     return op.reshape(rows, shape=node.output.shape)
-
-
-def _looked_up(op: Builder, table: Array, at: Value) -> Value:
-    """Rows of a table as unsigned bytes. A byte holds fields of far-apart columns: runs unpack."""
-    bits, (count, width) = BITS[table.dtype.name], table.shape
-    each = 8 // bits
-    if each == 1:
-        return op.gather(_unsigned(table), at)
-    runs = np.pad(_unsigned(table), ((0, 0), (0, -width % each))).reshape(count, each, -1)
-    rows = op.gather(fields_of(runs.swapaxes(1, 2).reshape(count, -1), bits), at)
-    parts = [op.bitwise_and(rows / 2 ** (bits * i), 2**bits - 1) for i in range(each)]
-    return op.slice(op.concat(*parts, axis=1), axis=1, stop=width)
 
 
 def _widened(op: Builder, node: Node, source: Node) -> Value | None:
@@ -252,3 +233,29 @@ def widen_weights(graph: Graph, context: Context) -> None:
             continue
         readers.update(reader for value in node.outputs for reader in value.consumers)
         graph.replace(node, results)
+
+
+def _looked_up(op: Builder, table: Array, at: Value) -> Value:
+    """Rows of a table as int8. A byte holds fields of far-apart columns, so runs unpack at once."""
+    bits, (count, width) = BITS[table.dtype.name], table.shape
+    each = 8 // bits
+    runs = np.pad(_unsigned(table), ((0, 0), (0, -width % each))).reshape(count, each, -1)
+    rows = op.gather(fields_of(runs.swapaxes(1, 2).reshape(count, -1), bits), at)
+    least = 0 if table.dtype.name.startswith("u") else -(2 ** (bits - 1))
+    parts = (op.bitwise_and(op.shift_right(rows, bits * i), 2**bits - 1) for i in range(each))
+    whole = op.concat(*(op.cast(part, to=np.dtype(np.int8)) + least for part in parts), axis=-1)
+    return op.slice(whole, axis=-1, stop=width)
+
+
+@mlc.graph_pass("lower", after=["decompose"], before=["sink_views"])
+def pack_tables(graph: Graph, context: Context) -> None:
+    """Keep a table of 2 or 4 bits as several numbers to a byte, and unpack what is looked up."""
+    for node in graph:
+        gather = node.operands[0].made_by("gather") if node.op.name == "cast" else None
+        if not gather or not gather.output.type.is_static:
+            continue
+        table, at = gather.operands
+        is_small = table.const is not None and BITS.get(table.dtype.name, 8) < 8
+        if is_small and table.rank == 2 and table.size and gather.attrs["axis"] in (0, -2):
+            op = graph.builder(node)
+            graph.replace(node, op.cast(_looked_up(op, table.array, at), **node.attrs))

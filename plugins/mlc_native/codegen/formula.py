@@ -58,6 +58,12 @@ def _mod(a: Val, b: Val) -> Val:
     return a.code.select(rest.ne(0) & ((rest ^ b) < 0), rest + b, rest)
 
 
+def _shift_right(a: Val, b: Val) -> Val:
+    """As in NumPy, a shift by the width or more leaves only the sign."""
+    top = 8 * a.dtype.itemsize - 1
+    return a.code.select(b.within(top + 1), a >> (b & top), a >> top >> 1)
+
+
 def _abs(x: Val) -> Val:
     return x.code.intrinsic("fabs", x) if x.dtype.kind == "f" else x.code.select(x < 0, -x, x)
 
@@ -108,7 +114,11 @@ ANY_DTYPE: dict[str, Callable[..., Val]] = {
     "where": lambda condition, a, b: a.code.select(condition, a, b),
     "cast": _cast,
 }
-INTEGER_ONLY: dict[str, Callable[..., Val]] = {"mod": _mod, "fmod": lambda a, b: a % _divisor(b)}
+INTEGER_ONLY: dict[str, Callable[..., Val]] = {
+    "mod": _mod,
+    "fmod": lambda a, b: a % _divisor(b),
+    "shift_right": _shift_right,
+}
 FLOAT32_ONLY: dict[str, Callable[..., Val]] = {
     name: getattr(vector_math, name)
     for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "mish")

@@ -14,6 +14,7 @@ from mlc_native.kernels.quantised.blocks import Format
 from mlc_native.kernels.quantised.dots import Dot
 from mlc_native.kernels.quantised.integer import integer_row, integer_rows
 from mlc_native.kernels.quantised.rounded import rounded_row, rounded_rows
+from mlc_onnx.ops.blocks import gather_block_quantized
 
 # The host's own instruction, and the plain twin of each kind at its CPUs' lanes and registers.
 TWINS = {"host": None, "pairs": (8, 16), "vnni": (16, 32), "sdot": (4, 32)}
@@ -246,3 +247,24 @@ def test_each_cpu_gets_its_own_instruction(cpu):
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, opt=1)
     for function in [*functions, rounded_rows(forms[0]), *map(rounded_row, forms)]:
         assert f"\t{instruction}\t" in machine.emit_assembly(llvm.parse_assembly(function.text))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
+def test_shifts_by_any_amount(dtype):
+    x, by = (
+        np.array([[100], [-100]]).astype(dtype),
+        np.array([0, 3, 7, 8, 63, 64, -1]).astype(dtype),
+    )
+    np.testing.assert_array_equal(run(lambda op, *x: [op.shift_right(*x)], x, by)[0][0], x >> by)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", ml_dtypes.int4])
+def test_tables_in_blocks_are_gathered_natively(dtype):
+    table, scales = whole(dtype, 9, 32, spread=5), normal(9, 4 if dtype == "uint8" else 2)
+    zeros = whole(dtype, 9, 2, spread=4)
+
+    def build(op, ids):
+        return [op.emit(gather_block_quantized, [table, ids, scales, zeros], {"block_size": 16})[0]]
+
+    (found,), _, graph = run(build, ids := np.array([[8, 0, -2]]))
+    assert_near(found, interpret(graph, [ids])[0])
