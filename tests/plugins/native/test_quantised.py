@@ -8,13 +8,16 @@ import numpy as np
 import pytest
 
 import mlc
+from mlc.compiler.family import Family
 from mlc_ir import interpret
 from mlc_native.codegen import target
+from mlc_native.kernels.quantised import strips
 from mlc_native.kernels.quantised.blocks import Format
 from mlc_native.kernels.quantised.dots import Dot
 from mlc_native.kernels.quantised.integer import integer_row, integer_rows
 from mlc_native.kernels.quantised.rounded import rounded_row, rounded_rows
 from mlc_onnx.ops.blocks import gather_block_quantized
+from support.guard_pages import guard_buffers
 
 # The host's own instruction, and the plain twin of each kind at its CPUs' lanes and registers.
 TWINS = {"host": None, "pairs": (8, 16), "vnni": (16, 32), "sdot": (4, 32)}
@@ -268,3 +271,29 @@ def test_tables_in_blocks_are_gathered_natively(dtype):
 
     (found,), _, graph = run(build, ids := np.array([[8, 0, -2]]))
     assert_near(found, interpret(graph, [ids])[0])
+
+
+def test_one_plan_serves_every_number_of_rows(monkeypatch):
+    guard_buffers(monkeypatch, at_end=True)
+    monkeypatch.setattr(strips, "MIN_TASK", 50)
+    made, make = [], Family._make
+    monkeypatch.setattr(Family, "_make", lambda *args: made.append(args[2]) or make(*args))
+    graph, (constants, _) = mlc.Graph(), packed_case(4, 32, 45, "bytes")
+    x, op = graph.add_input("x", mlc.Type(np.float32, ("b", "n", 45))), graph.builder()
+    q, _, zero = op.dynamic_quantize_linear(x)
+    signed = op.cast(x, to=np.dtype("int8"))
+    by_row = op.dequantize_linear(signed, *(op.slice(y, axis=2, stop=1) for y in (x, signed)))
+    results = [op.matmul_integer(q, whole("int8", 45, 83), zero)]
+    results += [y @ dequantised(op, "int8", (45, 21), (21,)) for y in (x, by_row)]
+    graph.set_outputs(
+        [*results, op.packed_matmul(x, *constants, bits=4, block_size=32, may_round=True)]
+    )
+    model = mlc.compile(graph, backend="native", threads=3)
+    for shape in [(1, 5), (2, 3), (1, 2), (3, 67), (2, 24), (1, 7), (1, 700), (3, 4)]:
+        data = whole("int8", *shape, 45, spread=60).clip(-127).astype(np.float32)
+        data[..., 31:33] = 127  # so that rounding loses nothing
+        for got, want in zip(
+            model.run({"x": data}).values(), interpret(graph, [data]), strict=True
+        ):
+            assert_near(got, want)
+    assert made.count(True) == 1
