@@ -19,7 +19,7 @@ from .cli.job import Job
 from .cli.options import command
 from .compiler.buffers import plan_buffers
 from .errors import CheckFailed
-from .extend.backend import Backend, Executable, Step
+from .extend.backend import Backend, Executable, OpKernel, Step
 from .extend.context import Context, Remark
 from .extend.formats import Exporter, Importer, Reference, ShapesNeeded
 from .extend.fusion import fusion_policy
@@ -42,6 +42,7 @@ __all__ = [
     "MlcError",
     "Model",
     "Node",
+    "OpKernel",
     "Pass",
     "Reference",
     "Remark",

@@ -41,6 +41,9 @@ def needs_integers(context: Context) -> str:
         )
         if not getattr(plugin, "TAKES_SIZES", False):
             return f"the pass {each.name} takes only integers"
+    for name, plugin in context.registry.third_party().items():
+        if hasattr(plugin, "mlc_kernels") and not getattr(plugin, "TAKES_SIZES", False):
+            return f"the kernels of plugin {name} take only integers"
     return ""
 
 

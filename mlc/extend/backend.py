@@ -11,6 +11,25 @@ from typing import Any
 from mlc_ir import VIEW, Array, Graph, Node, later
 
 
+@dataclass(frozen=True)
+class OpKernel:
+    """How a backend runs an op. Of several for one op, a plugin's is asked before a built-in one.
+
+    Attributes:
+        op: the op's name.
+        emit: makes the code. The backend says what it is given: see docs/native.md.
+        claims: `claims(node)` says whether it can run this node. By default it runs every one.
+        takes_epilogue: whether elementwise work on the result may join the kernel.
+        backend: the backend's name.
+    """
+
+    op: str
+    emit: Callable[..., Any]
+    claims: Callable[[Node], object] = lambda node: True
+    takes_epilogue: bool = False
+    backend: str = "native"
+
+
 class Backend(ABC):
     """Turns graphs into executables. A plugin registers an instance of a subclass.
 
@@ -31,6 +50,10 @@ class Backend(ABC):
     def takes_epilogue(self, node: Node) -> bool:
         """Whether elementwise work on this node's result may join its kernel."""
         return False
+
+    def with_kernels(self, kernel_for: Callable[[Node], OpKernel | None]) -> Backend:
+        """The backend of one compilation. `kernel_for` finds the record that claims a node."""
+        return self
 
     def cache_key(self) -> str:
         """What its executables depend on besides the graph, such as the CPU."""

@@ -1,4 +1,4 @@
-"""The six hooks. Each only returns things to register. Error messages quote the docstrings."""
+"""The seven hooks. Each only returns things to register. Error messages quote the docstrings."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from mlc_ir import Op
 
-    from .backend import Backend
+    from .backend import Backend, OpKernel
     from .formats import Exporter, Importer
     from .passes import Pass
 
@@ -43,6 +43,11 @@ def mlc_passes() -> Iterable[Pass] | None:
 @hookspec
 def mlc_backends() -> Iterable[Backend] | None:
     """A backend is an instance of a subclass of `mlc.Backend`."""
+
+
+@hookspec
+def mlc_kernels() -> Iterable[OpKernel] | None:
+    """An `mlc.OpKernel` says how a backend runs an op."""
 
 
 @hookspec

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from types import ModuleType
@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from mlc_ir import CORE_OPS, MlcError, Op
+from mlc_ir import CORE_OPS, MlcError, Node, Op
 
 from ..errors import InternalError, blaming, fault, frames, unknown
 from ..storage.fingerprints import built_in
 from . import hooks
-from .backend import Backend
+from .backend import Backend, OpKernel
 from .formats import Exporter, Importer
 from .passes import Pass, in_order
 
@@ -89,20 +89,25 @@ class Registry:
                     raise MlcError(f"{attr} needs the decorator @mlc.hookimpl")
             self.manager.register(plugin, name)
 
-    def _collect(self, hook: str, kind: type) -> dict[str, Any]:
-        found = {}
+    def _offers(self, hook: str, kind: type) -> Iterator[tuple[str, Any]]:
+        """What each plugin returns from a hook, with that plugin's name."""
         for each in getattr(self.manager.hook, hook).get_hookimpls():
             with blaming(f"plugin {each.plugin_name}, in {hook}", always=True):
                 items = each.function() or ()
-                for item in items if isinstance(items, Iterable) else [items]:
+                for item in (items := list(items) if isinstance(items, Iterable) else [items]):
                     if not isinstance(item, kind):
                         what, wanted = type(item).__name__, getattr(hooks, hook).__doc__
                         raise MlcError(f"it returned a {what}, not a {kind.__name__}. {wanted}")
-                    name = item.name  # type: ignore[attr-defined]
-                    owner = self._owners.setdefault((hook, name), each.plugin_name)
-                    if name in found or owner != each.plugin_name:
-                        raise MlcError(f"the name {name!r} is taken by plugin {owner}")
-                    found[name] = item
+            yield from ((each.plugin_name, item) for item in items)
+
+    def _collect(self, hook: str, kind: type) -> dict[str, Any]:
+        found = {}
+        for plugin, item in self._offers(hook, kind):
+            with blaming(f"plugin {plugin}, in {hook}", always=True):
+                owner = self._owners.setdefault((hook, item.name), plugin)
+                if item.name in found or owner != plugin:
+                    raise MlcError(f"the name {item.name!r} is taken by plugin {owner}")
+            found[item.name] = item
         return found
 
     def picklable_extra(self) -> list[Any]:
@@ -168,7 +173,25 @@ class Registry:
 
     @cached_property
     def backends(self) -> dict[str, Backend]:
-        return self._collect("mlc_backends", Backend)
+        found = self._collect("mlc_backends", Backend)
+        return {name: b.with_kernels(partial(self._kernel_for, name)) for name, b in found.items()}
+
+    @cached_property
+    def kernels(self) -> dict[tuple[str, str], list[tuple[str, OpKernel]]]:
+        """By backend and op, each with its plugin, in the order in which they are asked."""
+        found: dict[tuple[str, str], list[tuple[str, OpKernel]]] = {}
+        offers = self._offers("mlc_kernels", OpKernel)
+        for plugin, each in sorted(offers, key=lambda offer: offer[0] in built_in()):
+            with blaming(f"plugin {plugin}, in mlc_kernels", always=True):
+                self.backend(each.backend)
+                if each.op not in self.ops:
+                    raise unknown("op", each.op, self.ops)
+            found.setdefault((each.backend, each.op), []).append((plugin, each))
+        return found
+
+    def _kernel_for(self, backend: str, node: Node) -> OpKernel | None:
+        offers = self.kernels.get((backend, node.op.name), ())
+        return next((each for _, each in offers if each.claims(node)), None)
 
     @cached_property
     def commands(self) -> dict[str, click.Command]:

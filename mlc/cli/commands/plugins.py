@@ -24,8 +24,15 @@ def plugins(options: dict[str, Any]) -> None:
     print("Plugins:")
     for plugin, _ in registry.manager.list_name_plugin():
         print(f"  {plugin}")
-        for kind, offered in offers.items():
-            if names := [n for n in offered if registry.owner(f"mlc_{kind}", n) == plugin]:
+        owned = {
+            kind: [name for name in offered if registry.owner(f"mlc_{kind}", name) == plugin]
+            for kind, offered in offers.items()
+        }
+        owned["kernels"] = [
+            op for (_, op), each in registry.kernels.items() if plugin in dict(each)
+        ]
+        for kind, names in owned.items():
+            if names:
                 listed = ", ".join(names) if len(names) <= MAX_LISTED else len(names)
                 print(f"    {kind:10} {listed}")
     print("\nPasses, in order:")

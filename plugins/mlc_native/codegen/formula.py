@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from mlc import Node, Value
+from mlc import Node, OpKernel, Value
 
 from . import vector_math
 from .code import BOOL, F32, I32, I64, Code, Dtype, Val
 
+KernelFor = Callable[[Node], OpKernel | None]
 DTYPES = {BOOL, *map(np.dtype, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])}
 
 
@@ -134,6 +135,25 @@ def has_code(node: Node) -> bool:
     return dtype.kind in "iu" if name in INTEGER_ONLY else name in ANY_DTYPE
 
 
+@dataclass(frozen=True)
+class Brought:
+    """A plugin's vector code for an elementwise op, with a node's attributes."""
+
+    emit: Callable[..., Val]
+    attrs: tuple[tuple[str, Any], ...]
+
+    def __call__(self, *operands: Val) -> Val:
+        return self.emit(*operands, **dict(self.attrs))
+
+
+def _step(node: Node, kernel_for: KernelFor) -> tuple[Any, tuple[Any, ...]]:
+    """A name in CODE, with the attributes, or else what a plugin brought."""
+    kernel = kernel_for(node)
+    if kernel and kernel.emit is not CODE.get(node.op.name):
+        return Brought(kernel.emit, tuple(node.attrs.items())), ()
+    return _name(node), tuple(node.attrs.values())
+
+
 def _name(node: Node) -> str:
     """An exponential that is only added to 1, as in SiLU, needs no denormal results."""
 
@@ -150,12 +170,15 @@ class Formula:
     """Values are numbered: the inputs, then the literals, then each step's result."""
 
     literals: tuple[tuple[Dtype, bytes], ...] = ()
-    steps: tuple[tuple[str, tuple[int, ...], tuple[Any, ...]], ...] = ()  # op, operands, attributes
+    steps: tuple[tuple[Any, tuple[int, ...], tuple[Any, ...]], ...] = ()  # op, operands, attributes
     results: tuple[int, ...] = (0,)
 
     @staticmethod
     def of(
-        nodes: Sequence[Node], results: Sequence[Value], given: Sequence[Value] = ()
+        kernel_for: KernelFor,
+        nodes: Sequence[Node],
+        results: Sequence[Value],
+        given: Sequence[Value] = (),
     ) -> tuple[Formula, list[Value]]:
         """The formula, and the values that it takes after those `given`."""
         computed = [node.output for node in nodes]
@@ -164,17 +187,17 @@ class Formula:
         literals = [v for v in outside if v.const is not None and v.size == 1]
         inputs = [v for v in outside if v not in literals]
         number = {v: i for i, v in enumerate([*given, *inputs, *literals, *computed])}
-        steps = [
-            (_name(node), tuple(number[v] for v in node.operands), tuple(node.attrs.values()))
-            for node in nodes
-        ]
+        steps = []
+        for node in nodes:
+            op, attrs = _step(node, kernel_for)
+            steps.append((op, tuple(number[v] for v in node.operands), attrs))
         constants = tuple((v.dtype, v.array.tobytes()) for v in literals)
         return Formula(constants, tuple(steps), tuple(number[v] for v in results)), inputs
 
     @property
     def cost(self) -> int:
         """Roughly, in vector instructions."""
-        return sum(16 if op in FLOAT32_ONLY else 1 for op, _, _ in self.steps)
+        return sum(1 if op in ANY_DTYPE or op in INTEGER_ONLY else 16 for op, _, _ in self.steps)
 
     def _rounded(self, first: int) -> set[int]:
         """The values that may be no FMA, with which a * a - a * a can be negative.
@@ -194,6 +217,6 @@ class Formula:
         rounded = self._rounded(len(values))
         for op, operands, attrs in self.steps:
             k.contract = op not in ANY_DTYPE or len(values) not in rounded
-            values.append(CODE[op](*[values[i] for i in operands], *map(np.dtype, attrs)))
+            values.append(CODE.get(op, op)(*[values[i] for i in operands], *map(np.dtype, attrs)))
         k.contract = True
         return [values[i] for i in self.results]

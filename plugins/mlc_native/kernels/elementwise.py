@@ -183,7 +183,7 @@ def _is_one_row(tensor: Tensor) -> bool:
 
 
 def region(s: Schedule, nodes: Sequence[Node], results: Sequence[Value]) -> None:
-    formula, inputs = Formula.of(nodes, results)
+    formula, inputs = Formula.of(s.kernel_for, nodes, results)
     apply(s, formula, [s.tensor(value) for value in inputs], [s.result(v) for v in results])
 
 

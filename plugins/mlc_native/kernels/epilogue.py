@@ -93,7 +93,7 @@ class Anchored:
         self, s: Schedule, view: View, width: int, built_in: bool = False
     ) -> tuple[Epilogue, dict[str, Argument]]:
         """Place the results, and return the epilogue with its arguments."""
-        formula, inputs = Formula.of(self.rest, self.results, [self.anchor.output])
+        formula, inputs = Formula.of(s.kernel_for, self.rest, self.results, [self.anchor.output])
         shape = self.anchor.output.shape
 
         def fitting(tensor: Tensor, steps: Sequence[int] = (1,)) -> Tensor | None:

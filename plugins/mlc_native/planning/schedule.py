@@ -9,10 +9,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mlc import Context, Node, Value
+from mlc import Context, MlcError, Node, Value
 from mlc_ir import later, same
 
 from ..codegen.code import F32
+from ..codegen.formula import KernelFor
 from ..codegen.kernel import Function
 from ..codegen.target import Target
 from .tensor import Buffer, Tensor
@@ -80,6 +81,7 @@ class Schedule:
     context: Context
     target: Target
     threads: int
+    kernel_for: KernelFor
     launches: list[Launch] = field(default_factory=list)
     loops: list[tuple[int, int, int]] = field(default_factory=list)  # first launch, end, rounds
     errors: list[Sequence[str | int]] = field(default_factory=list)  # the parts of each message
@@ -115,6 +117,8 @@ class Schedule:
     ) -> Launch:
         """The kernel takes those it uses of `named`, then of each group in turn, and `tasks`."""
         given = ChainMap[str, Argument](named, *map(dict, groups), {"tasks": tasks}, NOTHING_AHEAD)
+        if missing := [name for name, _ in kernel.arguments if name not in given]:
+            raise MlcError(f"the kernel {kernel.name} reads {missing[0]!r}, which its launch lacks")
         used = {name: given[name] for name, _ in kernel.arguments}
         self.launches.append(Launch(self.nodes, method, kernel, tasks, used, scratch))
         return self.launches[-1]
