@@ -185,10 +185,8 @@ class Model:
             arrays = list(data.values())
         plan = family.plan(arrays)
         assert plan is not None
-        inputs = [
-            (name, dtype, array.shape if rank >= 0 else None)
-            for (name, dtype, rank, _), array in zip(expected, arrays, strict=True)
-        ]
+        pairs = zip(expected, arrays, strict=True)
+        inputs = [(e[0], e[1], array.shape if e[2] >= 0 else None) for e, array in pairs]
         self._latest = _Latest(family, plan, inputs, expected, not family.by_value)
         return plan, arrays
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlc_ir import Array, MlcError, Type
 
-from .compiler.carrying import Carrying
+from .compiler.carrying import LENGTHS, Carrying
 from .compiler.family import Family
-from .compiler.feeds import as_they_are, check_feed, expectations, input_name
+from .compiler.feeds import as_they_are, check_feed, contiguous, expectations, input_name
 from .compiler.imported import ImportedModel
 from .errors import unknown
 from .system.locking import compiling
@@ -33,9 +33,10 @@ def pairs_by_name(outputs: Collection[str], inputs: Collection[str]) -> dict[str
     return pairs
 
 
-class Carried(NamedTuple):
-    buffer: Array  # the stream's own. Along an axis that grows, it has room to spare.
-    length: int  # along that axis
+class _Held(NamedTuple):
+    buffers: dict[str, Array]  # by input. Along an axis that grows, they have room to spare.
+    lengths: Array  # of those that grow
+    rooms: Array
 
 
 class Carry:
@@ -62,14 +63,16 @@ class Carry:
                 raise MlcError(f"a stream carries tensors, and {name!r} is {outline.inputs[name]}")
             self.outputs[name] = output
         self.fresh = {n: type for n, type in outline.inputs.items() if n not in self.outputs}
-        self.axes = {name: _growing_axis(outline.inputs[name]) for name in self.outputs}
-        self.growing = [name for name, axis in self.axes.items() if axis is not None]
+        self.inputs = {output: name for name, output in self.outputs.items()}
+        axes = {name: _growing_axis(outline.inputs[name]) for name in self.outputs}
+        self.axes = {name: axis for name, axis in axes.items() if axis is not None}
+        self.places = {name: index for index, name in enumerate(self.axes)}
         self._families: dict[tuple[str, ...], Family] = {}
 
     def family(self, fed: tuple[str, ...]) -> Family:
         if fed not in self._families:
             with compiling():
-                growing = {n: (self.outputs[n], self.axes[n] or 0) for n in self.growing}
+                growing = {name: (self.outputs[name], axis) for name, axis in self.axes.items()}
                 source = Carrying(self.model, [*fed, *self.outputs], growing)
                 self._families.setdefault(fed, source.family(growing))
         return self._families[fed]
@@ -92,7 +95,11 @@ class Carry:
         }
         batch = next((len(data) for data in arrays.values()), 1)
         shape = [
-            dim if isinstance(dim, int) else 0 if axis == self.axes[name] else named.get(dim, batch)  # type: ignore[arg-type]
+            dim
+            if isinstance(dim, int)
+            else 0
+            if axis == self.axes.get(name)
+            else named.get(dim, batch)  # type: ignore[arg-type]
             for axis, dim in enumerate(type.shape)
         ]
         return np.zeros(shape, type.dtype)
@@ -117,50 +124,45 @@ class Stream:
         given = check_feed(initial, types, defaults=types)
         self._initial = {name: np.array(array) for name, array in given.items()}
         self._expected: list[Any] = []
-        self.reset()
+        self._held: _Held | None = None
 
     def reset(self) -> None:
         """Go back to the state before the first run."""
-        self._carried: dict[str, Carried] = {}
+        self._held = None
 
     def copy(self) -> Stream:
         """An independent stream from here on."""
         twin = copy.copy(self)
-        twin._carried = {name: self._own(name, self._view(name)) for name in self._carried}
+        twin._held = self._held and self._holding(self._values(self._held), 0)
         return twin
 
     @property
     def state(self) -> dict[str, Array]:
         """Copies of the carried values, by input name."""
-        if not self._carried:
-            return {name: np.array(self._first(name, {})) for name in self._carry.outputs}
-        return {name: np.array(self._view(name)) for name in self._carried}
+        values = self._values(self._held) if self._held else self._first({})
+        return {name: np.array(value) for name, value in values.items()}
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs that are not carried, for the inputs that are not."""
-        carry, fresh = self._carry, self._checked(feed)
-        carried = dict(self._carried) or {
-            name: self._own(name, self._first(name, fresh)) for name in carry.outputs
-        }
-        # No cache grows by more than the longest axis that is fed.
-        more = max((n for data in fresh.values() for n in getattr(data, "shape", ())), default=1)
-        for name in carry.growing:
-            if (old := carried[name]).buffer.shape[carry.axes[name]] < old.length + more:  # type: ignore[index]
-                carried[name] = self._own(name, self._part(name, old), 2 * (old.length + more))
-        lengths = np.array([carried[name].length for name in carry.growing], np.int64)
-        inputs = [*fresh.values(), *[each.buffer for each in carried.values()], lengths]
+        carry, fresh, held = self._carry, self._checked(feed), self._held
+        # A guess at the most that a cache grows by. One that outgrows it is copied, no worse.
+        more = max([n for data in fresh.values() for n in getattr(data, "shape", ())], default=1)
+        if held is None or (held.lengths + more > held.rooms).any():
+            held = self._holding(self._values(held) if held else self._first(fresh), more, held)
+        inputs = [*fresh.values(), *held.buffers.values(), held.lengths]
         plan = carry.family(tuple(fresh)).plan(inputs)
         assert plan is not None
         results = dict(zip(plan.names, plan.run(inputs), strict=True))
-        for name, output in carry.outputs.items():
-            carried[name] = self._next(name, carried[name], results.pop(output))
-        self._carried = carried  # in one step, so that a run that fails changes nothing
+        after = _Held(dict(held.buffers), results.pop(LENGTHS), held.rooms.copy())
+        for output in [name for name in results if name in carry.inputs]:
+            self._replace(after, held, carry.inputs[output], results.pop(output))
+        self._held = after  # in one step, so that a run that fails changes nothing
         return results
 
     def _checked(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         carry = self._carry
         if HAS_RUN in carry.fresh and isinstance(feed, Mapping) and HAS_RUN not in feed:
-            feed = {**feed, HAS_RUN: np.array([bool(self._carried or self._initial)])}
+            feed = {**feed, HAS_RUN: np.array([bool(self._held or self._initial)])}
         if self._expected and (arrays := as_they_are(feed, self._expected)):
             return {each[0]: array for each, array in zip(self._expected, arrays, strict=True)}
         if isinstance(feed, Mapping) and (fed := [name for name in feed if name in carry.outputs]):
@@ -169,39 +171,44 @@ class Stream:
         self._expected = expectations(fresh, carry.fresh)
         return fresh
 
-    def _first(self, name: str, fresh: Mapping[str, Any]) -> Array:
-        return self._initial[name] if name in self._initial else self._carry.first(name, fresh)
+    def _first(self, fresh: Mapping[str, Any]) -> dict[str, Array]:
+        carry, given = self._carry, self._initial
+        return {n: given[n] if n in given else carry.first(n, fresh) for n in carry.outputs}
 
-    def _next(self, name: str, old: Carried, result: Array) -> Carried:
-        axis = self._carry.axes[name]
-        if axis is not None and result.ndim == 0:  # it was written in place, and is this long
-            return Carried(old.buffer, int(result))
-        if result.size == 0 and old.buffer.size and old.length and result.shape[:1] == (0,):
-            return old  # how a merged decoder says that its encoder's cache stays
-        declared = self._carry.model.outline.inputs[name]
-        if not declared.admits(Type.of(result)):
-            output = self._carry.outputs[name]
-            raise MlcError(
-                f"{output!r} is {Type.of(result)}, so it cannot feed {name!r} ({declared})"
-            )
-        return Carried(result, 0 if axis is None else result.shape[axis])
+    def _values(self, held: _Held) -> dict[str, Array]:
+        values = dict(held.buffers)
+        for (name, axis), length in zip(self._carry.axes.items(), held.lengths, strict=True):
+            values[name] = _start_of(values[name], axis, length)
+        return values
 
-    def _view(self, name: str) -> Array:
-        return self._part(name, self._carried[name])
-
-    def _part(self, name: str, carried: Carried) -> Array:
-        if (axis := self._carry.axes[name]) is None:
-            return carried.buffer
-        return carried.buffer[(slice(None),) * axis + (slice(carried.length),)]
-
-    def _own(self, name: str, array: Array, room: int = 0) -> Carried:
-        """A copy, in a buffer of at least this length."""
-        if (axis := self._carry.axes[name]) is None:
-            return Carried(np.array(array, order="C"), 0)
-        shape: Sequence[int] = array.shape
-        length = shape[axis]
-        own = Carried(
-            np.empty((*shape[:axis], max(room, length), *shape[axis + 1 :]), array.dtype), length
+    def _holding(self, values: dict[str, Array], more: int, old: _Held | None = None) -> _Held:
+        """In buffers of the stream's own, with room for `more`. Old ones that have it are kept."""
+        buffers, axes = dict(old.buffers if old else values), self._carry.axes
+        for name, axis in axes.items():
+            shape, length = [*values[name].shape], values[name].shape[axis]
+            if not old or buffers[name].shape[axis] < length + more:
+                shape[axis] = 2 * (length + more)
+                buffers[name] = np.empty(shape, values[name].dtype)
+                _start_of(buffers[name], axis, length)[...] = values[name]
+        lengths, rooms = (
+            np.array([arrays[name].shape[axis] for name, axis in axes.items()], np.int64)
+            for arrays in (values, buffers)
         )
-        self._part(name, own)[...] = array
-        return own
+        return _Held({name: contiguous(each) for name, each in buffers.items()}, lengths, rooms)
+
+    def _replace(self, after: _Held, before: _Held, name: str, result: Array) -> None:
+        """Carry a result that did not grow in place."""
+        carry = self._carry
+        index = carry.places.get(name)
+        if index is not None and result.shape[:1] == (0,) and before.lengths[index]:
+            after.lengths[index] = before.lengths[index]  # how a merged decoder keeps a cache
+            return
+        if not (declared := carry.model.outline.inputs[name]).admits(found := Type.of(result)):
+            raise MlcError(f"{carry.outputs[name]!r} is {found}, and {name!r} takes {declared}")
+        after.buffers[name] = result
+        if index is not None:
+            after.lengths[index] = after.rooms[index] = result.shape[carry.axes[name]]
+
+
+def _start_of(buffer: Array, axis: int, length: int) -> Array:
+    return buffer[(slice(None),) * axis + (slice(length),)]

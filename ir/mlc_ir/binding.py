@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import is_dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from . import polynomial as poly
@@ -38,9 +38,17 @@ class Binder:
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        scope = {f"c{i}": item for i, item in enumerate(self._objects)} | {"later": later}
+        return self._compiled(self._objects)
+
+    def _compiled(self, objects: Sequence[Any]) -> Callable[..., Any]:
+        scope = {f"c{i}": item for i, item in enumerate(objects)}
         exec("\n ".join(["def bind(n):", *self._lines, f"return {self._result}"]), scope)
         return scope["bind"]  # type: ignore[no-any-return]
+
+    def _rewritten(self, numbers: Sequence[Any]) -> list[Any]:
+        """For numbers that are themselves sizes, of another trace."""
+        lazy = [partial(later, item) if callable(item) else item for item in self._objects]
+        return self._compiled(lazy)(numbers)  # type: ignore[no-any-return]
 
     def _text(self, item: Any) -> str:
         item = settled(item)
@@ -68,7 +76,7 @@ class Binder:
                 f"({self._polynomial(trace, a) if type(a) is dict else self._text(a)})"
                 for a in arguments
             ]
-            template = INFIX.get(function) or f"later({self._text(function)}{', {}' * len(texts)})"
+            template = INFIX.get(function) or f"{self._text(function)}({'{}, ' * len(texts)})"
             text = template.format(*texts)
         self._names[atom] = f"a{atom}"
         self._lines.append(f"a{atom} = {text}")
@@ -117,7 +125,9 @@ class Varying:
     def bind(self, numbers: Sequence[Any]) -> Any:
         if not self._binder:
             return self._item
-        values = iter(self._binder(numbers))
+        values = iter(
+            (self._binder._rewritten if Size in map(type, numbers) else self._binder)(numbers)
+        )
         return map_sizes(self._item, lambda _: next(values))
 
 

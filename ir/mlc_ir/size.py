@@ -110,6 +110,8 @@ def _arithmetic(
 ) -> Callable[[Size, Any], Any]:
     def apply(self: Size, other: Any) -> Any:
         other = other.item() if isinstance(other, np.number) else other
+        if isinstance(other, np.ndarray):
+            return function(other, self.pinned()) if swap else function(self.pinned(), other)
         if not isinstance(other, Size | int | float):
             return NotImplemented
         a, b = (other, self) if swap else (self, other)

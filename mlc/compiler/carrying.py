@@ -12,6 +12,7 @@ from mlc_ir import Graph, Type, Value, same
 from .imported import ImportedModel
 from .planner import WholeModel
 
+LENGTHS = "/lengths"
 GROWERS = {
     "concat": lambda node: node.attrs["axis"] % node.output.rank,
     "extend_cache": lambda _: 2,
@@ -19,7 +20,7 @@ GROWERS = {
 
 
 class Carrying(WholeModel):
-    """Its last input has the length of each cache. An output that grew in place is its length."""
+    """Its last input and output have each cache's length. One that grew in place is no output."""
 
     def __init__(
         self, model: ImportedModel, fed: Sequence[str], growing: Mapping[str, tuple[str, int]]
@@ -45,22 +46,24 @@ class Carrying(WholeModel):
         return bool(self.growing) or super().starts_general()
 
     def finish(self, graph: Graph) -> None:
-        lengths = {}
+        lengths, outputs = [], dict(graph.outputs)
         for name, (output, axis) in self.growing.items():
             buffer, value = graph.inputs[self.fed.index(name)], graph.outputs[output]
-            if _extends(value, buffer, axis) and value.shape[axis] <= buffer.shape[axis]:
-                op = graph.builder()
-                # Side by side, the three are in one segment, where none of them need copy.
-                store, grower = op.store(buffer, value, axis=axis).producer, value.producer
-                assert grower is not None
-                graph.move(store, grower)
-                graph.move(grower, store)
-                if (part := grower.operands[0].producer) and len(part.output.uses) == 1:
-                    graph.move(part, grower)
-                length = value.shape[axis]
-                if repr(length) not in lengths:
-                    lengths[repr(length)] = op.const(length, np.int64)
-                graph.set_output(output, lengths[repr(length)])
+            fits = _extends(value, buffer, axis) and value.shape[axis] <= buffer.shape[axis]
+            lengths.append(value.shape[axis] if fits else 0)
+            if fits:
+                _store(graph, buffer, outputs.pop(output), axis)
+        graph.set_outputs(outputs | {LENGTHS: graph.builder().const(lengths, np.int64)})
+
+
+def _store(graph: Graph, buffer: Value, value: Value, axis: int) -> None:
+    """Side by side, the nodes are in one segment, where none of them need copy."""
+    store, grower = graph.builder().store(buffer, value, axis=axis).producer, value.producer
+    assert grower is not None
+    graph.move(store, grower)
+    graph.move(grower, store)
+    if (part := grower.operands[0].producer) and len(part.output.uses) == 1:
+        graph.move(part, grower)
 
 
 def _extends(value: Value, buffer: Value, axis: int) -> bool:

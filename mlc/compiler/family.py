@@ -77,16 +77,14 @@ class Family:
             return plan
         if None in shapes and self.source.is_nested and not self._depth:
             return None  # a loop over a sequence
-        pairs = zip(shapes, self.source.declared, strict=True)
-        types = [Type(*shape) if shape else type for shape, type in pairs]
         count = len(self.by_value)
-        plan = self._find(Call(types, inputs, outer), is_fixed=False)
+        plan = self._find(Call(shapes, inputs, outer), is_fixed=False)
         return plan and (self._keep(key, plan) if count == len(self.by_value) else plan)
 
     def plan_for(self, types: Sequence[Type], is_fixed: bool) -> Plan:
         """With no data. If `is_fixed`, the plan is made for these sizes alone."""
         key = tuple(None if type.container else (type.dtype, type.shape) for type in types)
-        plan = self._recent(key) or self._find(Call(types, None, ()), is_fixed)
+        plan = self._recent(key) or self._find(Call(key, None, ()), is_fixed)
         assert plan is not None
         return self._keep(key, plan)
 
@@ -99,19 +97,20 @@ class Family:
     def _keep(self, key: Any, plan: Plan) -> Plan:
         self._bound[key] = plan
         with contextlib.suppress(KeyError):
-            while len(plans := list(dict.values(self._bound))) > 1:
-                fixed = sum(each.memory for each in plans if not each.numbers)
-                if len(plans) <= MAX_PLANS and fixed <= MAX_PLAN_BYTES:
-                    break
+            while len(self._bound) > MAX_PLANS or (not plan.numbers and self._is_heavy()):
                 self._bound.popitem(last=False)
         return plan
+
+    def _is_heavy(self) -> bool:
+        """Each plan for fixed sizes holds working memory of its own."""
+        plans = list(dict.values(self._bound))
+        return len(plans) > 1 and sum(p.memory for p in plans if not p.numbers) > MAX_PLAN_BYTES
 
     def _find(self, call: Call, is_fixed: bool) -> Plan | None:
         if not is_fixed and (plan := self._bind(call)):
             return plan
         with compiling():
-            key = tuple(None if t.container else (t.dtype, t.shape) for t in call.types)
-            if plan := self._recent((*key, *call.outer)) if not self.by_value else None:
+            if not self.by_value and (plan := self._recent((*call.shapes, *call.outer))):
                 return plan
             plan = None if is_fixed else self._bind(call)  # another thread may have been quicker
             plan = plan or self._recall(call, is_fixed)
@@ -122,9 +121,12 @@ class Family:
             return plan
 
     def _bind(self, call: Call) -> Plan | None:
+        kinds = call.kinds
         for variant in self._variants:
-            if variant.plan and not variant.failure(call):
-                return variant.plan.bind(call.numbers(variant.by_value))
+            if variant.plan and variant.kinds == kinds and (call.data or not variant.by_value):
+                numbers = call.numbers(variant.by_value)
+                if not variant.guards.failure(numbers):
+                    return variant.plan.bind(numbers)
         return None
 
     def _adopt(self, variant: Variant, call: Call) -> Plan:
@@ -144,7 +146,7 @@ class Family:
             self._context.cache.save(name, item, self._context)
 
     def _name_of(self, call: Call, *more: Any) -> str:
-        return digest(self._name, call.types, call.outer, *more)
+        return digest(self._name, repr([*call.shapes, *call.outer]), *more)
 
     def _recall(self, call: Call, is_fixed: bool) -> Plan | None:
         if plan := self._load(self._name_of(call)):

@@ -158,12 +158,12 @@ def as_they_are(feed: Any, expected: Sequence[tuple[str, Any, int, Any]]) -> lis
     arrays = []
     for name, dtype, rank, sizes in expected:
         array = feed.get(name)
-        if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != rank:
+        if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
             return None
-        if not ((flags := array.flags).c_contiguous and flags.aligned):
+        if len(shape := array.shape) != rank:
             return None
         for axis, size in sizes:
-            if array.shape[axis] != size:
+            if shape[axis] != size:
                 return None
         arrays.append(array)
     return arrays

@@ -74,7 +74,8 @@ class Plan(Executable):
         self._is_whole = [(s.inputs, s.outputs, s.is_compiled) for s in placed] == [whole]
 
     def bind(self, numbers: Sequence[int]) -> Plan:
-        bound = copy.copy(self)
+        bound = object.__new__(Plan)  # far quicker than `copy`
+        vars(bound).update(vars(self))
         bound.numbers, bound.executables = numbers, [e.bind(numbers) for e in self.executables]
         limits.check_bytes(bound.memory, "the working memory of one run")
         return bound
@@ -105,7 +106,12 @@ class Plan(Executable):
     @property
     def steps(self) -> list[Step]:  # type: ignore[override]
         steps = [step for executable in self.executables for step in executable.steps]
-        return Varying(steps).bind(self.numbers)  # type: ignore[no-any-return]
+        return [
+            step
+            if isinstance(step.shape, str)
+            else replace(step, shape=", ".join(map(str, step.shape)))
+            for step in Varying(steps).bind(self.numbers)
+        ]
 
     @property
     def memory(self) -> int:  # type: ignore[override]

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlc_ir import Graph, Type, Value, specialize, typical, varies
 from mlc_ir.binding import Guards
@@ -35,26 +34,23 @@ class Source(ABC):
         """Edit the lowered graph."""
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """What a plan is wanted for."""
 
-    types: Sequence[Type]
+    shapes: Sequence[tuple[Any, Sequence[int]] | None]  # each dtype and shape; None in a container
     data: Sequence[Any] | None
     outer: Sequence[int]
 
     def numbers(self, by_value: Sequence[int]) -> list[int]:
         """All that a plan may depend on: sizes, and the elements of the inputs that decide some."""
-        numbers = [*self.outer]
-        for type in self.types:
-            numbers += () if type.container else type.shape  # type: ignore[arg-type]
+        numbers = [*self.outer, *[size for each in self.shapes if each for size in each[1]]]
         for index in by_value:
-            numbers += map(int, self.data[index].flat)  # type: ignore[index]
+            numbers += self.data[index].ravel().tolist()  # type: ignore[index]
         return numbers
 
     @property
     def kinds(self) -> list[Any]:
-        return [t if t.container else (t.dtype, len(t.shape or ())) for t in self.types]
+        return [each and (each[0], len(each[1])) for each in self.shapes]
 
 
 def _word(name: str) -> str:
@@ -86,7 +82,7 @@ class Tracer:
         graph = self._source.graph(
             [self._number(f"n{self._count}", n, is_free) for n in call.outer]
         )
-        types = [*map(self._type, graph.inputs, self._source.declared, call.types)]
+        types = [*map(self._type, graph.inputs, self._source.declared, call.shapes)]
         given: list[Type | Value] = [*types]
         for index in self.by_value:
             assert call.data is not None
@@ -104,13 +100,12 @@ class Tracer:
         self._fixed[place] = value
         return value
 
-    def _type(self, input: Value, declared: Type, actual: Type) -> Type:
-        if actual.container or actual.shape is None:
-            return actual
-        rank, dims = len(actual.shape), []
+    def _type(self, input: Value, declared: Type, actual: Any) -> Type:
+        if actual is None:
+            return declared
+        (dtype, shape), rank, dims = actual, len(actual[1]), []
         stated = declared.shape if len(declared.shape or ()) == rank else None
-        for axis, size in enumerate(actual.shape):
-            assert isinstance(size, int)
+        for axis, size in enumerate(shape):
             label = stated[axis] if stated else None
             # Sizes of 0 and 1 call for other kernels and broadcast, but a batch of 1 is a batch.
             is_free = (
@@ -124,8 +119,8 @@ class Tracer:
                 if twin.value == size:  # a name promises nothing, so this leaves a guard
                     bool(twin == dims[-1])
         if self._source.has_outer_sizes and input.type.is_static:
-            return input.type if input.type.admits(Type(None, dims)) else Type(actual.dtype, dims)
-        return Type(actual.dtype, dims)
+            return input.type if input.type.admits(Type(None, dims)) else Type(dtype, dims)
+        return Type(dtype, dims)
 
     def _value(self, name: str, data: Any, is_lengths: bool) -> Value:
         numbers: list[Any] = []

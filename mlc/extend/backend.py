@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mlc_ir import VIEW, Array, Graph, Node, later
+from mlc_ir import VIEW, Array, Graph, Node, later, varies
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,9 @@ class Step:
         if node.op.name == "gather":  # it reads no more of its table than it writes
             moved += node.output.type.nbytes - node.operands[0].type.nbytes
         ops, names = tuple(n.op.name for n in inner), tuple(v.name for v in node.outputs)
-        shape = ", ".join(str(value.type) for value in node.outputs)
+        types = [value.type for value in node.outputs]
+        # Where sizes vary, the plan writes the text once it is bound.
+        shape: Any = types if varies([t.shape for t in types]) else ", ".join(map(str, types))
         return Step(ops, node.sources, names, shape, _flops(node), moved, method, code, memory)
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlc_ir import Array, Binder, typical, varies
+from mlc_ir import Array, Binder, same, typical, varies
 
 from ..codegen.code import Dtype
+from .runner import Row
 
 WORK_BETWEEN_PAUSES = 2e10  # flops and bytes: a tenth of a second or so
 Outputs = list[tuple[Sequence[int], Dtype]]
@@ -52,11 +53,13 @@ class Layout:
         self._kernels = np.array([row[0] for row in rows], np.int64)
         self._sizes = np.array([len(row[2]) for row in rows], np.int64)
         self._starts = np.cumsum([0, *self._sizes])
+        self._steps = np.arange(len(rows))
+        self._table = self._table_of(self._steps)
         self._shares = np.array([*map(typical, work)], float) / (typical(sum(work)) or 1)
         pairs = [pair for row in rows for pair in row[2]]
         sections = [
             [word for word, _ in pairs],
-            [advance for _, advance in pairs] if runs[1:] else [],
+            [advance for _, advance in pairs] if any(not same(run[2], 1) for run in runs) else [],
             [row[1] for row in rows],
             [arena, scratch, sum(work), *(run[2] for run in runs)],
             [size for shape, _ in outputs for size in shape],
@@ -86,12 +89,13 @@ class Layout:
             flat[self._places] = np.array(self._binder(numbers), np.int64)[self._picks]
         words, advances, tasks, totals, dims = (flat[section] for section in self._sections)
         (arena, scratch, work, *rounds), sizes = totals.tolist(), iter(dims.tolist())
-        steps, starts = np.arange(len(tasks)), self._starts[:-1]
+        steps, table = self._steps, self._table
         if advances.size:
             words, steps = self._unrolled(words, advances, rounds)
-            tasks, starts = tasks[steps], np.cumsum(self._sizes[steps]) - self._sizes[steps]
-        table = np.empty((len(steps), 4), np.int64)
-        table.T[:] = self._kernels[steps], starts, np.cumsum(tasks) - tasks, tasks
+            tasks, table = tasks[steps], self._table_of(steps)
+        table = table.copy()
+        table[:, Row.TASKS] = tasks
+        table[1:, Row.FIRST_TASK] = tasks[:-1].cumsum()
         cuts = []
         if work > WORK_BETWEEN_PAUSES:
             shares = (self._shares / np.maximum(np.bincount(steps), 1))[steps]
@@ -99,8 +103,14 @@ class Layout:
             cuts = (np.flatnonzero(np.diff(done)) + 1).tolist()
         pauses = [*itertools.pairwise([0, *cuts, len(table)])]
         outputs: Outputs = [([*itertools.islice(sizes, n)], dtype) for n, dtype in self._outputs]
-        threads = min(self._threads, int(tasks.max(initial=1)))
+        threads = min(self._threads, int(np.maximum.reduce(tasks, initial=1)))
         return Binding(table, words, pauses, steps, arena, scratch, threads, outputs, numbers)
+
+    def _table_of(self, steps: Array) -> Array:
+        """Without its tasks."""
+        table, sizes = np.zeros((len(steps), len(Row)), np.int64), self._sizes[steps]
+        table[:, Row.KERNEL], table[:, Row.ARGUMENTS] = self._kernels[steps], sizes.cumsum() - sizes
+        return table
 
     def _unrolled(self, words: Array, advances: Array, rounds: list[int]) -> tuple[Array, Array]:
         """The words and each row's step, with loops written out round by round."""

@@ -13,7 +13,7 @@ from ...planning.schedule import Argument, Lines, Schedule, ceil_div, parts, rou
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
-from .tile import LINE, Panels, Tile, Tiling, row_step, tile
+from .tile import LINE, Panels, Tile, row_step, tile
 
 FEW_ROWS = 64  # for each thread
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
@@ -141,9 +141,11 @@ def multiply(
     epilogue, finish = region.bind(s, view, width)
     chunk = ceil_div(depth, ceil_div(depth * width, cache // 8)) if tiling.height > 2 else depth
     copies, has_tail = bool(rows["gathers"]), tiling.end == "tail"
-    blank = replace(tiling, rows=0, columns=0)
+    cost = replace(tiling, rows=tiling.height, columns=width).cycles(1)
     sizes = (tiling.rows, tiling.columns, depth, batches)
-    row_parts, column_parts = later(_split, s.threads, cache, blank, copies, *sizes)
+    row_parts, column_parts = later(
+        _split, (s.threads, cache), (tiling.height, width, cost), copies, *sizes
+    )
     is_packed = b.buffer.const is not None
     shape = tiling.tile(row_parts, depth if is_packed or same(b.strides[2], width) else 1)
     chunk = round_up(chunk, shape.unrolled)
@@ -187,26 +189,30 @@ def splits_columns(rows: int, columns: int, threads: int) -> bool:
     return rows < FEW_ROWS * threads and columns > rows // 2
 
 
-def _split(threads: int, cache: int, tiling: Tiling, copies: bool, *sizes: int) -> tuple[int, int]:
+def _split(
+    machine: tuple[int, int], tile: tuple[int, int, float], copies: bool, *sizes: int
+) -> tuple[int, int]:
     """Into how many parts to cut the rows and the panels.
 
     Threads take different rows, which they then find in their own caches, unless the weights are
     so much larger than the rows that reading them twice would cost more.
     """
-    rows, columns, depth, batches = sizes
-    tiling = replace(tiling, rows=rows, columns=columns)
-    cycles = max(tiling.cycles(depth + 16), depth * tiling.columns / 4)  # or to read the weights
+    (threads, cache), (height, width, cost), (rows, columns, depth, batches) = machine, tile, sizes
+    tiles, panels = ceil_div(rows, height), ceil_div(columns, width)
+    cycles = max(
+        tiles * panels * cost * (depth + 16), depth * columns / 4
+    )  # or to read the weights
     wanted = ceil_div(parts(threads, batches * cycles, 1 << 30), batches)
-    fewest = min(ceil_div(rows * (depth + tiling.width), cache // 3), tiling.tiles)
-    if depth * tiling.columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
-        fewest = max(fewest, min(wanted, tiling.tiles // 4), ceil_div(rows * depth, cache // 16))
+    fewest = min(ceil_div(rows * (depth + width), cache // 3), tiles)
+    if depth * columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
+        fewest = max(fewest, min(wanted, tiles // 4), ceil_div(rows * depth, cache // 16))
     threads = min(threads, wanted)
-    by_columns = splits_columns(rows, tiling.columns, threads) and tiling.panels >= threads
-    if by_columns and (fewest == 1 or depth * tiling.columns > cache):
+    by_columns = splits_columns(rows, columns, threads) and panels >= threads
+    if by_columns and (fewest == 1 or depth * columns > cache):
         fewest = sharing = 1
     else:
-        sharing = min(threads, max(tiling.tiles // 4, ceil_div(threads, tiling.panels)))
-    row_parts = min(round_up(fewest, sharing), tiling.tiles)
+        sharing = min(threads, max(tiles // 4, ceil_div(threads, panels)))
+    row_parts = min(round_up(fewest, sharing), tiles)
     across = ceil_div(threads, row_parts)
     column_parts = across if copies else round_up(ceil_div(wanted, row_parts), across)
-    return row_parts, min(column_parts, tiling.panels)
+    return row_parts, min(column_parts, panels)
