@@ -16,24 +16,25 @@ REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = sys.argv[1:] or [
     "How do I make my model run faster?",
     "Ways to speed up neural network inference",
-    "A compiler turns a graph into machine code",
-    "The cat is asleep on the sofa",
+    "A compiler turns a graph of operators into machine code for the processor that it runs on",
+    "The cat is asleep",
 ]
 
 tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
-encodings = [tokenizer.encode(sentence) for sentence in SENTENCES]  # each padded to 128 tokens
-ids = np.array([encoding.ids for encoding in encodings], np.int64)
-mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
-feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+model = mlc.compile(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
-path = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-model = mlc.compile(path, input_shapes={name: array.shape for name, array in feed.items()})
-model.run(feed)
-start = time.perf_counter()
-states = model.run(feed)["last_hidden_state"]
-print(f"encoded {len(SENTENCES)} sentences in {1e3 * (time.perf_counter() - start):.1f} ms")
 
-vectors = (states * mask[..., None]).sum(1)
-vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-for likeness, sentence in sorted(zip(vectors @ vectors[0], SENTENCES, strict=True), reverse=True):
-    print(f"{likeness:5.2f}  {sentence}")
+def embed(sentence: str) -> np.ndarray:
+    encoding = tokenizer.encode(sentence)
+    ids = np.array([encoding.ids[: sum(encoding.attention_mask)]])  # without its padding
+    feed = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+    vector = model.run(feed)["last_hidden_state"][0].mean(0)
+    return vector / np.linalg.norm(vector)
+
+
+first = embed(SENTENCES[0])  # this compiles the model, once for every length
+print("likeness      time")
+for sentence in SENTENCES:
+    start = time.perf_counter()
+    likeness = embed(sentence) @ first
+    print(f"{likeness:8.2f}  {1e3 * (time.perf_counter() - start):5.1f} ms  {sentence}")

@@ -52,7 +52,8 @@ class Model:
         with compiling(), contextlib.suppress(ShapesNeeded):
             types = self._types_for(self._context.options.input_shapes)
             if all(type.is_static for type in types.values()):
-                self._plan(types, is_fixed=True)
+                # An artifact's sizes are only the last that it ran on.
+                self._plan(types, is_fixed=True, may_vary=not context.options.input_shapes)
 
     @property
     def inputs(self) -> dict[str, Type]:
@@ -112,7 +113,10 @@ class Model:
 
         By default `present.*` feeds `past_key_values.*`, and `NAME/next` feeds `NAME`.
         """
-        carry = Carry(self._imported(), pairs)
+        with compiling():
+            loaded = self._imported()
+            is_named = pairs is None or not set(loaded.outline.states).isdisjoint(pairs)
+            carry = Carry(loaded.with_states if is_named else loaded, pairs)
         return Stream(self._carries.setdefault((*carry.outputs.items(),), carry), initial or {})
 
     def plan(
@@ -128,7 +132,7 @@ class Model:
         types = self._types_for(shapes or self._context.options.input_shapes)
         if lacking := [f"{n!r} ({t})" for n, t in types.items() if not t.is_static]:
             raise MlcError(f"sizes are needed for {', '.join(lacking)}")
-        return self._plan(types, is_fixed=False)
+        return self._plan(types, is_fixed=False, may_vary=True)
 
     def profile(self, feed: Mapping[str, Any]) -> list[float]:
         """The seconds that each of `plan(feed).steps` takes in one run."""
@@ -190,9 +194,9 @@ class Model:
         self._latest = _Latest(family, plan, inputs, expected, not family.by_value)
         return plan, arrays
 
-    def _plan(self, types: dict[str, Type], is_fixed: bool) -> Plan:
+    def _plan(self, types: dict[str, Type], is_fixed: bool, may_vary: bool) -> Plan:
         family = self._family(tuple(types))
-        plan = family.plan_for([*types.values()], is_fixed)
+        plan = family.plan_for([*types.values()], is_fixed, may_vary)
         inputs = [(name, t.dtype, t.shape if t.is_static else None) for name, t in types.items()]
         self._latest = _Latest(family, plan, inputs, [], True)
         return plan

@@ -27,7 +27,7 @@ from .plan import Plan, Segment, Undecided, copied
 from .segments import partition
 from .tracing import Call, Source, Tracer
 
-MAX_PLANS = 16  # that are kept bound, and as many variants. The latest stays whatever its size.
+MAX_PLANS = 16  # for fixed sizes, and as many variants and bindings
 MAX_PLAN_BYTES = 1 << 30  # of working memory
 MAX_LISTED = 64  # variants in the cache's list
 MAX_NESTED_PLANS = 16  # after this many, a part that is planned during a run is interpreted
@@ -55,7 +55,9 @@ class Family:
         self.source, self._context, self._name, self._depth = source, context, name, depth
         self.by_value: list[int] = []  # of all variants
         self._variants: list[Variant] = []
-        self._bound: OrderedDict[Any, Plan] = OrderedDict()  # the most recently used comes last
+        # The most recently used come last. Binding is quick, so it pushes out no compiled plan.
+        self._fixed: OrderedDict[Any, Plan] = OrderedDict()
+        self._bound: OrderedDict[Any, Plan] = OrderedDict()
         self._made = 0
 
     def __reduce__(self) -> Any:
@@ -78,42 +80,48 @@ class Family:
         if None in shapes and self.source.is_nested and not self._depth:
             return None  # a loop over a sequence
         count = len(self.by_value)
-        plan = self._find(Call(shapes, inputs, outer), is_fixed=False)
+        plan = self._find(Call(shapes, inputs, outer), is_fixed=False, may_vary=True)
         return plan and (self._keep(key, plan) if count == len(self.by_value) else plan)
 
-    def plan_for(self, types: Sequence[Type], is_fixed: bool) -> Plan:
-        """With no data. If `is_fixed`, the plan is made for these sizes alone."""
+    def plan_for(self, types: Sequence[Type], is_fixed: bool, may_vary: bool) -> Plan:
+        """With no data. If `is_fixed`, a new plan is for these sizes alone.
+
+        If `may_vary`, one for all sizes will do where there is one already.
+        """
         key = tuple(None if type.container else (type.dtype, type.shape) for type in types)
-        plan = self._recent(key) or self._find(Call(key, None, ()), is_fixed)
+        plan = self._recent(key) or self._find(Call(key, None, ()), is_fixed, may_vary)
         assert plan is not None
         return self._keep(key, plan)
 
     def _recent(self, key: Any) -> Plan | None:
-        if plan := self._bound.get(key):
-            with contextlib.suppress(KeyError):  # another thread has just pushed it out
-                self._bound.move_to_end(key)
-        return plan
+        for plans in (self._fixed, self._bound):
+            if plans and (plan := plans.get(key)):
+                with contextlib.suppress(KeyError):  # another thread has just pushed it out
+                    plans.move_to_end(key)
+                return plan
+        return None
 
     def _keep(self, key: Any, plan: Plan) -> Plan:
-        self._bound[key] = plan
+        plans = self._bound if plan.numbers else self._fixed
+        plans[key] = plan
         with contextlib.suppress(KeyError):
-            while len(self._bound) > MAX_PLANS or (not plan.numbers and self._is_heavy()):
-                self._bound.popitem(last=False)
+            while len(plans) > MAX_PLANS or (plans is self._fixed and self._is_heavy()):
+                plans.popitem(last=False)
         return plan
 
     def _is_heavy(self) -> bool:
         """Each plan for fixed sizes holds working memory of its own."""
-        plans = list(dict.values(self._bound))
-        return len(plans) > 1 and sum(p.memory for p in plans if not p.numbers) > MAX_PLAN_BYTES
+        plans = list(dict.values(self._fixed))
+        return len(plans) > 1 and sum(plan.memory for plan in plans) > MAX_PLAN_BYTES
 
-    def _find(self, call: Call, is_fixed: bool) -> Plan | None:
-        if not is_fixed and (plan := self._bind(call)):
+    def _find(self, call: Call, is_fixed: bool, may_vary: bool) -> Plan | None:
+        if may_vary and (plan := self._bind(call)):
             return plan
         with compiling():
             if not self.by_value and (plan := self._recent((*call.shapes, *call.outer))):
                 return plan
-            plan = None if is_fixed else self._bind(call)  # another thread may have been quicker
-            plan = plan or self._recall(call, is_fixed)
+            plan = self._bind(call) if may_vary else None  # another thread may have been quicker
+            plan = plan or self._recall(call, may_vary)
             if plan is None and not (self.source.is_nested and self._made >= MAX_NESTED_PLANS):
                 with self._context.registry.explaining("while making a plan"):
                     plan = self._compile(call, is_fixed)
@@ -148,10 +156,10 @@ class Family:
     def _name_of(self, call: Call, *more: Any) -> str:
         return digest(self._name, repr([*call.shapes, *call.outer]), *more)
 
-    def _recall(self, call: Call, is_fixed: bool) -> Plan | None:
+    def _recall(self, call: Call, may_vary: bool) -> Plan | None:
         if plan := self._load(self._name_of(call)):
             return plan  # type: ignore[no-any-return]
-        for variant in () if is_fixed else self._load(self._name) or ():
+        for variant in (may_vary and self._load(self._name)) or ():
             if not variant.failure(call) and (plan := self._load(variant.name)):
                 return self._adopt(replace(variant, plan=plan), call)
         return None

@@ -35,6 +35,7 @@ class Outline:
     outputs: dict[str, Type]
     remarks: list[Remark]
     content: str  # a key for the portable graph; "" if it has no text form
+    states: tuple[str, ...]  # each NAME/next that is in the graph, but is no output
 
 
 class Graphs(NamedTuple):
@@ -66,6 +67,14 @@ class ImportedModel:
     rewritten = property(lambda self: self._graphs.rewritten)
     portable = property(lambda self: self._graphs.portable)
 
+    @cached_property
+    def with_states(self) -> ImportedModel:
+        """The model whose outputs also have its next states."""
+        if not self.outline.states:
+            return self
+        outputs = (*self.outline.outputs, *self.outline.states)
+        return ImportedModel(self.imported.copy(), self.context.fork(outputs=outputs))
+
     def remember(self, artifact: Path) -> None:
         """Let a new artifact of this model start warm."""
         if key := self._key_of(artifact):
@@ -88,7 +97,10 @@ class ImportedModel:
             self._is_heavy = sum(array.nbytes for array in data.arrays) > HEAVY
         inputs = {value.name: value.type for value in graph.inputs}
         outputs = {name: value.type for name, value in graph.outputs.items()}
-        outline = Outline(inputs, frozenset(graph.defaults), outputs, context.remarks, content)
+        named = {value.name for value in imported.values()} - outputs.keys()
+        states = tuple(f"{name}/next" for name in inputs if f"{name}/next" in named)
+        defaults = frozenset(graph.defaults)
+        outline = Outline(inputs, defaults, outputs, context.remarks, content, states)
         return Graphs(imported, rewritten, graph), outline
 
     def _key_of(self, path: Path) -> str:

@@ -171,3 +171,12 @@ def test_a_window_that_slides_is_not_written_in_place():
 def test_mistakes_are_named(call, message):
     with pytest.raises(mlc.MlcError, match=message):
         call(mlc.compile(counter("sum")))
+
+
+def test_a_next_state_need_not_be_an_output():
+    """As in a TFLite file."""
+    graph = counter()
+    graph.outputs["total/next"].name = "total/next"
+    graph.set_outputs({"twice": graph.outputs["total/next"] * 2})
+    stream = mlc.compile(graph).stream()
+    assert [stream.run(ONES)["twice"][0, 0] for _ in range(3)] == [2, 4, 6]

@@ -69,6 +69,7 @@ def _summary(model: Model, plan: Plan | None, remarks: list[Remark]) -> dict[str
     return {
         "inputs": _types(inputs),
         "outputs": _types(plan.outputs if plan else model.outputs),
+        "free axes": _listed(_free_axes(model)) or "none",
         # An importer may make several nodes of one of the source's.
         "nodes in": len({source for node in graph for source in node.sources or [node]}),
         "kernels out": len(plan.steps) - len(left) if plan else "none yet",
@@ -76,6 +77,17 @@ def _summary(model: Model, plan: Plan | None, remarks: list[Remark]) -> dict[str
         "memory": f"{memory}, {_size(plan.memory)} for each run" if plan else memory,
         "interpreter": (_listed(names) or "nothing") if plan else "not known yet",
     }
+
+
+def _free_axes(model: Model) -> list[str]:
+    """By their names in the model, or else by input and position."""
+    axes = [
+        dim or f"{name}[{axis}]"
+        for name, type in model.inputs.items()
+        for axis, dim in enumerate(type.shape or ())
+        if not isinstance(dim, int)
+    ]
+    return list(dict.fromkeys(axes))
 
 
 def _rewrites(context: Context, remarks: list[Remark]) -> dict[str, str]:

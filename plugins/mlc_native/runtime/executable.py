@@ -6,6 +6,7 @@ import ctypes
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -49,6 +50,22 @@ class Program:
 
     def __reduce__(self) -> Any:
         return Program, tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def tick(self) -> float:
+        """The seconds in a tick of the CPU's counter, by runs of no rows."""
+        space, ticks = _Workspace(self), np.zeros(1, np.int64)
+        space.frame[[Frame.PORTS, Frame.TIMES]] = 0, ticks.ctypes.data
+
+        def now() -> tuple[float, float, int]:
+            before = time.perf_counter()
+            self.run(space.address, 0, 0, 0)
+            return time.perf_counter() - before, before, int(ticks[0])
+
+        _, start, first = min(now() for _ in range(5))  # the quickest was not interrupted
+        time.sleep(0.001)
+        _, end, last = min(now() for _ in range(5))
+        return (end - start) / (last - first)
 
     def blocks(self, memory: int) -> _Blocks:
         """Smaller calls use the largest call's memory, whose pages are there already."""
@@ -104,10 +121,10 @@ class NativeExecutable(Executable):
         return outputs
 
     def profile(self, inputs: Sequence[Array]) -> list[float]:
-        ends = np.zeros((len(self.binding.table), 2), np.int64)
-        start = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        self.run(inputs, ends)
-        seconds = np.diff(ends[:, 0] * 10**9 + ends[:, 1], prepend=start) / 1e9
+        # In ticks of the CPU's counter: the start, then the end of each row.
+        ticks = np.zeros(len(self.binding.table) + 1, np.int64)
+        self.run(inputs, ticks)
+        seconds = np.maximum(np.diff(ticks), 0) * self.program.tick
         return list(np.bincount(self.binding.step_of_row, seconds, len(self.steps)).tolist())
 
 

@@ -23,7 +23,8 @@ def _after_fork() -> None:
     llvm.ffi.lib._lock._lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def symbol(function: Function) -> str:

@@ -7,7 +7,6 @@ has run out. A step ends when its tasks are done, so a late thread holds nobody 
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -36,9 +35,11 @@ class Pool(IntEnum):
     ACTIVE = 2 * LINE  # workers that are inside the job
     SLEEPERS = 3 * LINE
     DONE = 4 * LINE
-    MUTEX = 5 * LINE
-    CONDITION = 6 * LINE
-    CURSORS = 7 * LINE  # a line for each thread: its next task << 32, plus the tasks stolen from it
+    ACQUIRE = 5 * LINE  # the addresses of Python's functions for locks, which need no GIL
+    RELEASE = ACQUIRE + 1
+    CURSORS = 6 * LINE  # a line for each thread: its next task << 32, plus the tasks stolen from it
+    IS_ASLEEP = CURSORS + LINE // 2
+    ALARM = IS_ASLEEP + 1  # a lock that the thread sleeps on, until another releases it
 
 
 class _Runtime(Code):
@@ -60,9 +61,6 @@ class _Runtime(Code):
         pair = self.each(self.word, f"cmpxchg {pointer}, {old}, {new} seq_cst seq_cst").refs[0]
         return self.each(self.const(True, BOOL), f"extractvalue {{ i64, i1 }} {pair}, 1")
 
-    def libc(self, name: str, *arguments: Val) -> None:
-        self.call(name, self.status, *arguments)
-
     def relax(self, spins: Var) -> None:
         """Wait a moment. After a while, let a thread that has no core have this one."""
         spins.value += 1
@@ -71,7 +69,9 @@ class _Runtime(Code):
         elif self.target.is_arm:
             self.call("llvm.aarch64.isb", None, self.const(15, I32))
         with self.when(spins.value > SPINS_BEFORE_YIELDING):
-            self.libc("sched_yield")
+            self.call(
+                "SwitchToThread" if "windows" in self.target.triple else "sched_yield", self.status
+            )
 
     def run_task(self, frame: Val, row: Val, thread: Val, task: Val) -> None:
         bases = self.follow(frame + Frame.BASES)
@@ -87,8 +87,8 @@ class _Runtime(Code):
             yield self.follow(frame + Frame.TABLE) + step * len(Row)
             if is_caller:
                 with self.when((frame + Frame.TIMES).load().ne(0)):
-                    clock = self.const(time.CLOCK_MONOTONIC, I32)
-                    self.libc("clock_gettime", clock, self.follow(frame + Frame.TIMES) + step * 2)
+                    now = self.call("llvm.readcyclecounter", self.word)
+                    (self.follow(frame + Frame.TIMES) + step + 1).store(now)
 
     def take_share(self, pool: Val, frame: Val, row: Val, thread: Val, owner: Val) -> None:
         """Run what is left of one thread's share of a step."""
@@ -140,6 +140,8 @@ def run(target: Target, items_at: int, data_at: int) -> Code:
     with k.range(0, (frame + Frame.PORTS).load()) as port:
         data = (k.follow(ports + port + items_at) + data_at).load()
         (k.follow(frame + Frame.BASES) + port + 1).store(data)
+    with k.when((frame + Frame.TIMES).load().ne(0) & first.eq(0)):
+        k.follow(frame + Frame.TIMES).store(k.call("llvm.readcyclecounter", k.word))
     pool, threads = k.follow(frame + Frame.POOL), (frame + Frame.THREADS).load()
     shared = Var(k.const(False, BOOL))
     with k.when(threads > 1):
@@ -170,10 +172,11 @@ def _open_job(k: _Runtime, pool: Val, frame: Val, first: Val, last: Val) -> None
     for field, value in {Pool.FRAME: frame, Pool.FIRST: first, Pool.LAST: last}.items():
         (pool + field).store(value)
     k.update("add", pool + Pool.EPOCH, 1)
-    with k.when(k.read(pool + Pool.SLEEPERS) > 0):
-        k.libc("pthread_mutex_lock", pool + Pool.MUTEX)
-        k.libc("pthread_cond_broadcast", pool + Pool.CONDITION)
-        k.libc("pthread_mutex_unlock", pool + Pool.MUTEX)
+    threads = (frame + Frame.THREADS).load()
+    with k.when(k.read(pool + Pool.SLEEPERS) > 0), k.range(1, threads) as thread:
+        own = pool + thread * LINE
+        with k.when(k.update("xchg", own + Pool.IS_ASLEEP, 0).ne(0)):
+            k.call(k.follow(pool + Pool.RELEASE), None, k.follow(own + Pool.ALARM))
 
 
 @generator
@@ -192,11 +195,15 @@ def serve(target: Target) -> Code:
             served.value, spins.value = epoch, k.word
         k.relax(spins)
         with k.when(spins.value > SPINS_BEFORE_SLEEPING):
-            k.libc("pthread_mutex_lock", pool + Pool.MUTEX)
+            own, must_wait = pool + thread * LINE, Var(k.const(True, BOOL))
             k.update("add", pool + Pool.SLEEPERS, 1)
-            with k.when(k.read(pool + Pool.EPOCH).eq(epoch)):
-                k.libc("pthread_cond_wait", pool + Pool.CONDITION, pool + Pool.MUTEX)
+            k.update("xchg", own + Pool.IS_ASLEEP, 1)
+            with k.when(k.read(pool + Pool.EPOCH).ne(epoch)):
+                # Whoever clears the flag first decides: another thread that did has rung the alarm.
+                must_wait.value = k.update("xchg", own + Pool.IS_ASLEEP, 0).eq(0)
+            with k.when(must_wait.value):
+                alarm = k.follow(own + Pool.ALARM)
+                k.call(k.follow(pool + Pool.ACQUIRE), k.status, alarm, k.const(1, I32))
             k.update("sub", pool + Pool.SLEEPERS, 1)
-            k.libc("pthread_mutex_unlock", pool + Pool.MUTEX)
             spins.value = k.word
     return k

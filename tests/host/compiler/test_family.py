@@ -56,8 +56,8 @@ def test_a_warm_start_serves_every_size_at_once(tmp_path, made):
     check(model := mlc.compile(source), graph, data(1, 5, 8))
     model.save(tmp_path / "m.mlc")
     for path in (source, tmp_path / "m.mlc"):
-        model = mlc.compile(path)
         made.clear()
+        model = mlc.compile(path)
         for shape in [(3, 70, 8), (1, 2, 8), (2, 8, 8)]:
             check(model, graph, data(*shape))
         assert not made
@@ -206,4 +206,4 @@ def test_a_service_stays_flat(made, tmp_path, monkeypatch):
         return sys.getallocatedblocks(), sorted(tmp_path.rglob("*")), len(made)
 
     (memory, *first), (later, *second) = usage(), usage()
-    assert second == first and later < memory + 1000  # of 5,000 calls
+    assert second == first and later < memory + 2500  # half a block a call

@@ -219,4 +219,4 @@ def test_nothing_needs_what_only_posix_has(source, tmp_path):
             check_dense(model := mlc.compile(dense(sys.argv[1], 800), sys.argv[3]), width=800)
         model.save(sys.argv[2])
     """
-    python(script, source, tmp_path / "a.mlc", "numpy")
+    python(script, source, tmp_path / "a.mlc", "native")

@@ -9,6 +9,7 @@ import pytest
 import mlc
 from mlc_native.codegen import target
 from mlc_native.planning import link
+from mlc_native.runtime import runner
 from support.native_cases import CASES, assert_close, build_case
 
 NEON = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
@@ -18,6 +19,7 @@ EM_AARCH64 = 183
 # Loads each array from a file of its number, runs the table on two threads, and writes them back.
 MAIN = """
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 void {declarations};
@@ -34,6 +36,7 @@ int main(void) {{
   long frame[] = {{(long)data[0], (long)data[1], (long)bases, {ports},
                   bases[1 + {ports}] + {arena}, {scratch}, {threads}, (long)pool, 0}};
   pthread_t thread;
+  pool[{acquire}] = pool[{acquire} + 1] = (long)sched_yield; /* locks that never block */
   if ({threads} > 1) pthread_create(&thread, 0, worker, 0);
   {run}(frame, ports, 0L, {rows}L);
   for (i = 0; i < count; i++) fwrite(data[i], 1, sizes[i], file(i, "wb"));
@@ -79,6 +82,7 @@ def test_kernels_run_under_qemu(crossed, tmp_path):
         run=list(program.objects)[-1],
         serve=program.serve[0] if program.serve else "",
         ports=len(ports),
+        acquire=int(runner.Pool.ACQUIRE),
         rows=len(program.table),
         **{key: getattr(program, key) for key in ("arena", "scratch", "threads")},
     )
