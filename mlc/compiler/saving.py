@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from mlc_ir import Array, Graph, MlcError, Type, specialize
+from mlc_ir import INLINE, Array, Graph, MlcError, Type, specialize
 
 from ..extend.context import Context, log
 from ..extend.passes import PORTABLE
@@ -78,7 +78,8 @@ def _make_inputs(graph: Graph, arrays: Mapping[int, Array]) -> None:
     for value in graph.values():
         if id(value.const) in inputs:
             graph.replace_uses(value, inputs[id(value.const)])
-    for node in [node for node in graph if node.op.name in ("if", "loop", "scan")]:
+    # These ops hand their last operands to their subgraphs.
+    for node in [n for n in graph if n.op.name in ("if", "loop", "scan") or INLINE in n.op.traits]:
         inner = {k: a for sub in node.subgraphs for k, a in _among_constants(sub, arrays).items()}
         for sub in node.subgraphs:
             _make_inputs(sub, inner)

@@ -11,6 +11,7 @@ import pytest
 import mlc
 from mlc.storage import artifact
 from mlc_ir import from_text
+from mlc_onnx.ops.calls import call
 from support.deploying import assert_dense, check_dense, dense, python, rows
 
 KEPT = Path(__file__).with_name("version1.mlc")
@@ -90,8 +91,11 @@ def folded_weights():
     x = x @ op.transpose(op.cast(weight(512, 1024, dtype=np.float16), to=np.float32), perm=(1, 0))
     default = graph.add_input("w", mlc.Type(np.float32, (512, 256)))
     graph.defaults["w"] = weight(512, 256).array
-    graph.set_output("y", x @ default)
-    return graph, (256 * 128 * 9 + 512 * 256) * 4 + 512 * 1024 * 2
+    body = mlc.Graph()
+    inner = body.add_input("", (x := x @ default).type)
+    body.set_outputs([body.builder().matmul(inner, weight(256, 512).array)])
+    graph.set_output("y", op.emit(call, [x], {"body": body})[0])
+    return graph, (256 * 128 * 9 + 2 * 512 * 256) * 4 + 512 * 1024 * 2
 
 
 def test_the_program_shares_the_graphs_weights(tmp_path):
@@ -179,7 +183,8 @@ def test_overwriting_keeps_a_users_files_and_running_models(saved):
 def test_a_kill_leaves_the_old_one_whole(saved):
     script = """
         import os, mlc
-        from support.deploying import dense
+        from mlc_onnx.ops.calls import call
+from support.deploying import dense
         os.fsync = lambda descriptor: os.kill(os.getpid(), 9)
         mlc.compile(dense(seed=3)).save(sys.argv[1])
     """
@@ -193,7 +198,8 @@ def test_a_kill_leaves_the_old_one_whole(saved):
 def test_a_full_disk_leaves_the_old_one_whole(saved):
     script = """
         import resource, mlc
-        from support.deploying import check_dense, dense
+        from mlc_onnx.ops.calls import call
+from support.deploying import check_dense, dense
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         check_dense(model := mlc.compile(dense(seed=3)), seed=3)
         try:
@@ -214,7 +220,8 @@ def test_nothing_needs_what_only_posix_has(source, tmp_path):
             delattr(os, name)
         del mmap.MAP_PRIVATE, mmap.MADV_HUGEPAGE
         import mlc
-        from support.deploying import check_dense, dense
+        from mlc_onnx.ops.calls import call
+from support.deploying import check_dense, dense
         for _ in range(2):
             check_dense(model := mlc.compile(dense(sys.argv[1], 800), sys.argv[3]), width=800)
         model.save(sys.argv[2])
