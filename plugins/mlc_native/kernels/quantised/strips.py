@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mlc_ir import later
+from mlc_ir import later, same
 
 from ...codegen.code import F32, I32, Code, Dtype, Val, Var, bundle
 from ...codegen.kernel import Function, Kernel, generator
@@ -235,6 +235,11 @@ def split(
     return min(round_up(ceil_div(rows, block), sharing), rows), min(threads // sharing, panels)
 
 
+def finer(parts: int, panels: int, cycles: int) -> int:
+    """More parts of the panels, of which a thread that is ahead can take some from a slow one."""
+    return parts * max(min(4, cycles // (16 * MIN_TASK * parts), panels // (16 * parts)), 1)
+
+
 def multiply(
     s: Schedule,
     method: str,
@@ -252,6 +257,8 @@ def multiply(
     row_parts, column_parts = later(
         split, count, max(row_bytes, 1), panels, cycles, weights.shared_rows, s.threads, s.target.l2
     )
+    if s.threads > 1 and (same(count, 1) or not rows["gathers"]):  # each task gathers anew
+        column_parts = later(finer, column_parts, panels, (count // row_parts + 2) * cycles)
     tasks = row_parts * column_parts
     arguments: dict[str, Argument] = {"b": b, "b_panel": 4 * b.strides[0], "panels": panels}
     arguments.update(first_row=0, rows=count, row_parts=row_parts, column_parts=column_parts)
