@@ -65,7 +65,7 @@ def make_context(
         **others,
     )
     with compiling():
-        registry = Registry(plugins or ())
+        registry = Registry(plugins or (), options.skip_kernels)
         named_passes(options.passes, registry)
         for name in options.skip_passes:
             registry.find_pass(name)

@@ -63,7 +63,11 @@ class Contest:
             for each in chosen
             if not each.default or registry.owner("mlc_passes", each.name) in tried
         ]
-        self._baseline = {"passes": (), "skip_passes": (*context.options.skip_passes, *theirs)}
+        self._baseline = {
+            "passes": (),
+            "skip_passes": (*context.options.skip_passes, *theirs),
+            "skip_kernels": tuple(sorted(Path(str(name)).name for name in tried)),
+        }
         self.has_baseline = bool(tried or context.options.passes)
         self._max_error = sum(each.max_error for each in chosen)
 

@@ -33,6 +33,7 @@ class Options:
     exact: bool = False  # change rounding by no more than reordering a sum does
     passes: tuple[str, ...] = ()  # turned on or configured, as "name{option=1}"
     skip_passes: tuple[str, ...] = ()
+    skip_kernels: tuple[str, ...] = ()  # of these plugins, for a benchmark's baseline
     # Check structure and values after each pass, on made-up inputs or on these.
     verify: bool | Mapping[str, Any] = False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from importlib.metadata import EntryPoints, entry_points
@@ -57,7 +57,8 @@ def _name_of(plugin: Any) -> str:
 
 
 class Registry:
-    def __init__(self, plugins: Iterable[Any] = ()) -> None:
+    def __init__(self, plugins: Iterable[Any] = (), skip_kernels: Collection[str] = ()) -> None:
+        self._skip_kernels = skip_kernels
         self.manager = pluggy.PluginManager("mlc")
         self.manager.add_hookspecs(hooks)
         self._owners: dict[tuple[str, str], str] = {("mlc_ops", op): "host" for op in CORE_OPS}
@@ -186,7 +187,8 @@ class Registry:
                 self.backend(each.backend)
                 if each.op not in self.ops:
                     raise unknown("op", each.op, self.ops)
-            found.setdefault((each.backend, each.op), []).append((plugin, each))
+            if Path(plugin).name not in self._skip_kernels:
+                found.setdefault((each.backend, each.op), []).append((plugin, each))
         return found
 
     def _kernel_for(self, backend: str, node: Node) -> OpKernel | None:

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from mlc import MlcError
+from mlc.bench.contest import Contest
 from mlc.bench.harness import significance
 from mlc.cli import main
 from mlc.testing import relative_error
@@ -92,3 +94,24 @@ def test_a_peer_that_cannot_run_is_named(bench, peer, cause):
 )
 def test_the_error_is_a_share_of_the_largest_output(got, error):
     assert relative_error(got, [1, -4, np.nan, np.inf]) == error
+
+
+KERNEL = """
+import mlc
+
+def emit(*_):
+    raise mlc.MlcError("the plugin's kernel was used")
+
+@mlc.hookimpl
+def mlc_kernels(): return [mlc.OpKernel("matmul", emit)]
+"""
+
+
+def test_the_baseline_leaves_out_a_plugins_kernels(source, tmp_path):
+    (plugin := tmp_path / "kernel.py").write_text(KERNEL)
+    contest = Contest(source, None, {"plugins": [plugin]})
+    engine, verdict = contest.start("native-baseline")
+    engine.close()
+    assert not verdict.finding
+    with pytest.raises(MlcError, match="kernel was used"):
+        contest.start("native")
