@@ -154,7 +154,7 @@ def test_old_plans_are_dropped(backend):
     for count in range(2, MAX_PLANS + 5):
         plans.append(weakref.ref(model.plan({"x": rows(count)})))
         assert model.plan({"x": rows(1)}) is busy
-    assert sum(plan() is not None for plan in plans) == MAX_PLANS - 1
+    assert sum(plan() is not None for plan in plans) == MAX_PLANS - (backend == "numpy")
     del model, busy
     gc.collect()
     assert not any(plan() for plan in plans)

@@ -87,6 +87,16 @@ def convolution_in_one_dimension(op, w, x):
     return [op.convolve(x, w(5, 6, 9), **line), op.convolve(x, w(5, 1, 6), **line, groups=6)]
 
 
+@case((2, 301, 35))
+def winograd_in_one_dimension(op, w, x):
+    lines = {
+        taps: window((1,), ((taps, 2),), (d,)) for taps, d in ((2, 1), (3, 5), (5, 2), (11, 3))
+    }
+    return [
+        op.relu(op.convolve(x, w(taps, 35, 50), **line) + w(50)) for taps, line in lines.items()
+    ]
+
+
 @case((2, 6, 7, 5, 9))
 def windows_in_three_dimensions(op, w, x):
     cube = window((2, 1, 2), ((2, 1), (0, 1), (1, 1)), (2, 1, 1))

@@ -265,6 +265,16 @@ class Code:
             vector = combine(vector, vector.shuffle([i ^ 1 << bit for i in range(vector.lanes)]))
         return vector
 
+    def lane_sums(self, vectors: Sequence[Val]) -> Val:
+        """Of as many vectors as they have lanes: lane i is the sum of vector i."""
+        lanes = vectors[0].lanes
+        while vectors[1:]:
+            bit = lanes // len(vectors)
+            low = [lanes + (i ^ bit) if i & bit else i for i in range(lanes)]
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [a.shuffle(low, b) + a.shuffle([i + bit for i in low], b) for a, b in pairs]
+        return vectors[0]
+
     def any(self, conditions: Val) -> Val:
         """Whether it holds in any lane of any member."""
         merged = reduce(lambda a, b: a | b, conditions)

@@ -110,3 +110,20 @@ WEIGHTS = {
 def test_special_weights_are_used_directly(name):
     weights = WEIGHTS[name](np.random.default_rng(0).standard_normal((3, 3, 16, 16), np.float32))
     assert not uses_winograd(mlc.compile(convolution((1, 24, 24, 16), weights), backend="native"))
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [(2, 1), (3, 1), (5, 6), (7, 3), (11, 5)])
+def test_odd_values_stay_in_their_windows_along_one_axis(taps, dilation):
+    rng, graph, shape = np.random.default_rng(taps), mlc.Graph(), (2, 333, 40)
+    x, weights = (
+        graph.add_input("x", mlc.Type(np.float32, shape)),
+        rng.standard_normal((taps, 40, 48)),
+    )
+    attrs = window((1,), ((taps * dilation - dilation, 0),), (dilation,))  # causal
+    graph.set_outputs([graph.builder().convolve(x, np.float32(weights) / 20, **attrs)])
+    model = mlc.compile(graph, backend="native", threads=2)
+    assert uses_winograd(model)
+    for value in [*ODD_VALUES, 0]:
+        x = rng.standard_normal(shape, np.float32)
+        x.flat[rng.integers(x.size, size=4)] = x[1, 200:260] = value
+        assert assert_within_own_terms(model.run({"x": x}).values(), graph, [x]) > 0.25

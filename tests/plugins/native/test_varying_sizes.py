@@ -132,6 +132,12 @@ def speech(op, x):
     return op.conv_transpose(op.leaky_relu(y), w(16, 9, 8), strides=(4,), pads=[(2, 2)])
 
 
+@case(("b", 48, "n"), least=1)
+def winograd_along_one_axis(op, x):
+    y = op.relu(op.conv(x, w(64, 48, 7), dilations=(3,), pads=[(9, 9)]))
+    return op.conv(y, w(48, 64, 3), pads=[(1, 1)]) + x
+
+
 @case(("b", 4, "h", "w"), least=1, most=20)
 def resizes(op, x):
     twice = op.resize(x, None, np.float32([1, 1, 2, 2]))

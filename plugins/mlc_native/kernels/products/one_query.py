@@ -25,17 +25,6 @@ MAX_RANGE = 64  # keys, whose values are prefetched into L1 and L2 while the sco
 AHEAD = 16  # keys
 
 
-def _lane_sums(vectors: list[Val]) -> Val:
-    """Lane i is the sum of vector i's lanes."""
-    lanes = vectors[0].lanes
-    while vectors[1:]:
-        bit = lanes // len(vectors)
-        low = [i if not i & bit else lanes + (i ^ bit) for i in range(lanes)]
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [a.shuffle(low, b) + a.shuffle([i + bit for i in low], b) for a, b in pairs]
-    return vectors[0]
-
-
 @generator
 def attend_range(
     members: int, depth: int, columns: int, lanes: int, room: int, style: Style
@@ -58,7 +47,7 @@ def attend_range(
                 query, sums = planes["q"] + member * k["q_member"], Var(bundle([zero] * lanes))
                 with k.range(0, depth, lanes, empty=False) as d:
                     sums.value = k.fma((rows + d).load(lanes), (query + d).load(lanes), sums.value)
-                total = _lane_sums([*sums.value]) * k.real("scale")
+                total = k.lane_sums([*sums.value]) * k.real("scale")
                 if style.mask_step is not None:
                     at = member * k["mask_member"] + (start + i) * style.mask_step
                     total += load(planes["mask"] + at, style.mask_step, lanes, inside)

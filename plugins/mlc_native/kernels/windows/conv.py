@@ -21,7 +21,7 @@ from ..numbers import table
 from ..products.matmul import constant_panels, plain_rows
 from ..products.product import multiply
 from ..products.tile import row_step
-from . import depthwise, winograd
+from . import depthwise, winograd, winograd_1d
 from .outliers import GAP, Gaps, gains_of
 
 AHEAD = 2  # lines of the result, whose windows `gather` prefetches
@@ -89,6 +89,8 @@ def convolve(s: Schedule, region: Anchored) -> None:
         depthwise.slide(s, region, window, x, weights[:, :, 0])
         return
     is_exact = node.attrs["exact"] or s.context.options.exact
+    if not is_exact and groups == 1 and winograd_1d.convolve(s, region, window, x, weights):
+        return
     if not is_exact and _by_winograd(s, region, window, x, weights, groups):
         return
     panels = constant_panels(s, weights, groups, window.pixels, "overlap")

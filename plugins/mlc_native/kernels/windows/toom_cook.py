@@ -11,6 +11,8 @@ from mlc_ir import Array
 
 # Where polynomials are evaluated, besides infinity. These err less than 0, ±1, ±2 do.
 POINTS = [(), (0,), (0, 1), (0, 1, -1), (0, -1, 1 / 2, 2), (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)]
+MAX_POINTS = len(POINTS)  # for a square, whose two axes multiply their errors
+POINTS += [(0, 1, -1, 1 / 2, -2, -1 / 2), (0, 1, -1, 1 / 2, -1 / 2, 2, -2)]
 MAX_SIDE = 9
 
 
@@ -30,7 +32,7 @@ class Scheme:
     @property
     def exists(self) -> bool:
         points = self.m + len(range(0, self.taps, self.stride)) - 2
-        return self.stride < self.taps and points < len(POINTS) and self.side <= MAX_SIDE
+        return self.stride < self.taps and points < MAX_POINTS and self.side <= MAX_SIDE
 
     def matrices(self) -> tuple[Array, Array, Array]:
         """(before, weights, after). With a stride, each phase of the taps is its own filter."""

@@ -16,7 +16,7 @@ from .toom_cook import Scheme
 CHUNK = 32  # channels, whose taps stay in L1
 
 
-def _combine(matrix: Array, values: Sequence[Val]) -> list[Val]:
+def combine(matrix: Array, values: Sequence[Val]) -> list[Val]:
     """matrix @ values, starting each sum from a term that needs no product."""
     results = []
     for row in matrix.tolist():
@@ -47,10 +47,10 @@ def transform_input(scheme: Scheme, lanes: int, ragged: bool) -> Code:
                 k.prefetch(pointer + ahead, level=1)
             return pointer.load(lanes, mask)
 
-        columns = [_combine(matrix, [pixel(y, x) for y in range(n)]) for x in range(n)]
+        columns = [combine(matrix, [pixel(y, x) for y in range(n)]) for x in range(n)]
         target = to + c
         for row in zip(*columns, strict=True):
-            for value in _combine(matrix, row):
+            for value in combine(matrix, row):
                 target.store(value)
                 target += step
     return k
@@ -63,11 +63,11 @@ def transform_output(scheme: Scheme, lanes: int) -> Code:
     source, step, width, to = k.parameters
     with k.range(0, width, lanes, empty=False) as c:
         rows = [
-            _combine(matrix, [(source + c + step * (y * n + x)).load(lanes) for x in range(n)])
+            combine(matrix, [(source + c + step * (y * n + x)).load(lanes) for x in range(n)])
             for y in range(n)
         ]
         for x, column in enumerate(zip(*rows, strict=True)):
-            for y, value in enumerate(_combine(matrix, column)):
+            for y, value in enumerate(combine(matrix, column)):
                 (to + c + width * (y * scheme.m + x)).store(value)
     return k
 
@@ -95,9 +95,9 @@ def lazy_products(scheme: Scheme, patches: int, lanes: int, a_step: int, a_posit
             for line in range(0, pace, LINE):
                 k.prefetch(ahead + (d - start) * pace + line, level=1)
             taps = [(b + d * size + lanes * tap).load(lanes) for tap in range(scheme.taps**2)]
-            row = [_combine(matrix[[y]], taps[x :: scheme.taps])[0] for x in range(scheme.taps)]
+            row = [combine(matrix[[y]], taps[x :: scheme.taps])[0] for x in range(scheme.taps)]
             for x, own in enumerate(sums):
-                (weight,) = _combine(matrix[[x]], row)
+                (weight,) = combine(matrix[[x]], row)
                 for patch, total in enumerate(own):
                     value = (a + d + ((y * n + x) * a_position + patch * a_step)).load_in_order()
                     total.value = k.fma(value, weight, total.value)
