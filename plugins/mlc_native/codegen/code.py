@@ -27,6 +27,8 @@ def _binary(*names: str, swap: bool = False) -> Callable[[Val, Any], Val]:
 
     def apply(self: Val, other: Any) -> Val:
         a, b = self.code.alike(*((other, self) if swap else (self, other)))
+        if (a.dtype is not b.dtype or a.lanes != b.lanes) and a.type != b.type:
+            raise TypeError(f"the operands differ in type: {a.type} and {b.type}")
         name = names[min("fiu".find(a.dtype.kind) % 3, len(names) - 1)]
         result = replace(a, dtype=BOOL) if "cmp" in name else a
         flags = " contract" if a.code.contract and name in ("fadd", "fsub", "fmul") else ""

@@ -45,8 +45,10 @@ def private_members():
 def private_uses(source, private_members):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (a.name for a in node.names if re.match(r"mlc(_ir)?\.", a.name))
-        elif isinstance(node, ast.ImportFrom) and re.match(r"mlc(_ir)?\b", node.module or ""):
+            yield from (a.name for a in node.names if re.match(r"mlc(_ir|_native)?\.", a.name))
+        elif isinstance(node, ast.ImportFrom) and re.match(
+            r"mlc(_ir|_native)?\b", node.module or ""
+        ):
             names = (alias.name for alias in node.names)
             yield from (name for name in names if not is_exported(node.module, name))
         elif isinstance(node, ast.Attribute):
@@ -78,6 +80,7 @@ def test_plugins_and_examples_use_only_what_is_public(private_members):
         "import mlc.compiler.plan",
         "from mlc import limits",
         "from mlc_ir.graph import Graph",
+        "from mlc_native.emit import claims",
         "mlc.api.load",
         "job.context.registry",
         "graph._first",
