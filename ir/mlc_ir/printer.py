@@ -12,6 +12,7 @@ import numpy as np
 
 from .errors import MlcError
 from .graph import Graph, Node, Value
+from .size import Size
 from .types import SHORT_NAMES, Array, Type, dtype_name
 
 TEXT_VERSION = 1
@@ -96,6 +97,8 @@ class _Printer:
             return json.dumps(attr)
         if attr is None or isinstance(attr, bool | int | float):
             return repr(attr).lower()
+        if isinstance(attr, Size) and self.elide:
+            return repr(attr)
         raise MlcError(f"an attribute of type {type(attr).__name__} has no text form")
 
     def array(self, array: Array) -> str:

@@ -7,7 +7,6 @@ time steps, then a scan.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,11 @@ import numpy as np
 
 import mlc
 from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Type, Value
-from mlc_ir import Array, boundary, interpret, refold, specialize
+from mlc_ir import boundary, later, refold, same, specialize
+
+Line = tuple[int, int]  # a counter's value in the first step, and what each step adds
+# For a comparison, as sign * (a - b) < margin.
+COMPARISONS = {"less": (1, 0), "less_equal": (1, 1), "greater": (-1, 0), "greater_equal": (-1, 1)}
 
 
 @mlc.graph_pass("lower", before=["canonicalise"])
@@ -23,6 +26,13 @@ def loops_to_scans(graph: Graph, context: Context) -> None:
     """Turn each loop over a sequence, such as a Keras recurrent layer, into a scan."""
     while any(node.op.name == "loop" and _replace(node) for node in graph):
         refold(graph)  # its length is now known, and with it the sizes of what follows
+
+
+def _number(value: Value | None) -> Any:
+    """What an integer or a flag holds, if that is known while planning."""
+    is_known = value and (value.const is not None or value.made_by("sizes"))
+    fits = value and is_known and value.size == 1 and value.dtype.kind in "iub"
+    return value.elements[0] if value and fits else None
 
 
 class _Step:
@@ -35,92 +45,121 @@ class _Step:
         ends = list(probe.outputs.values())[1:]
         changing = [i for i in range(count) if ends[i] is not probe.inputs[2 + i]]
         self.graph = graph = Graph(ops=body.ops)
+        op = graph.builder(fold=True)
+
+        def inner(value: Value, changes: bool) -> Value:
+            if changes or (value.const is None and not value.made_by("sizes")):
+                return graph.add_input("", value.type)
+            return op.const(value.const) if not value.producer else op.sizes(**value.producer.attrs)
+
         self.index = graph.add_input("", Type(np.int64, ()))
-        self.inputs = [
-            graph.add_input("", v.type)
-            if v.const is None or i in changing
-            else graph.constant(v.const)
-            for i, v in enumerate(given)
-        ]
-        operands = [self.index, graph.constant(True), *self.inputs]
-        self.go, *results = graph.builder(fold=True).inline(body, operands)
+        self.inputs = [inner(value, i in changing) for i, value in enumerate(given)]
+        self.go, *results = op.inline(body, [self.index, graph.constant(True), *self.inputs])
         graph.set_outputs([self.go, *results])
         graph.prune()
         self.outer = dict(zip(self.inputs, given, strict=True))
         self.next = {self.inputs[i]: results[i] for i in changing}  # by state
         self.stacked = results[count:]
 
-    def data(self) -> set[Value]:
-        """The values that depend on the model's inputs. The others only count the steps."""
-        found = {inner for inner, outer in self.outer.items() if outer.const is None}
-        while True:
-            for node in self.graph:
-                if not found.isdisjoint(node.operands):
-                    found.update(node.outputs)
-            if not (states := {s for s, new in self.next.items() if new in found} - found):
-                return found
-            found |= states
+    def line(self, value: Value) -> Line | None:
+        """For a number that only counts the steps."""
+        if value is self.index:
+            return 0, 1
+        if value.rank or value.dtype not in (np.int32, np.int64):
+            return None
+        if (number := _number(value)) is not None:
+            return number, 0
+        if value in self.next:
+            return self._counter(value)
+        node = value.made_by("add", "sub", "cast")
+        lines = [line for v in node.operands if (line := self.line(v))] if node else []
+        if not node or len(lines) < len(node.operands):
+            return None
+        sign, (a, b), (c, d) = -1 if node.op.name == "sub" else 1, *[*lines, (0, 0)][:2]
+        return a + sign * c, b + sign * d
 
-    def count(self, data: set[Value], wanted: list[Value], limit: int) -> dict[Value, list[Array]]:
-        """Run the counting alone, for `limit` steps at most. Gives its values in each step."""
-        counters = [state for state in self.next if state not in data]
-        outputs = list(dict.fromkeys([self.go, *(self.next[s] for s in counters), *wanted]))
-        nodes = [node for node in self.graph if node.output not in data]
-        counting = self.graph.extract(nodes, [self.index, *counters], _numbered(outputs))
-        history: dict[Value, list[Array]] = {value: [] for value in outputs}
-        states = [self.outer[state].array for state in counters]
-        for index in range(limit):
-            results = interpret(counting, [np.array(index), *states])
-            for column, array in zip(history.values(), results, strict=True):
-                column.append(array)
-            states = [history[self.next[state]][-1] for state in counters]
-            if not history[self.go][-1]:
-                break
-        return history
+    def _counter(self, state: Value) -> Line | None:
+        start, node = _number(self.outer[state]), self.next[state].made_by("add", "sub")
+        if start is None or not node:
+            return None
+        own, step = node.operands[:: -1 if node.op.name == "add" and node.inputs[1] is state else 1]
+        if own is not state or step.const is None:
+            return None
+        return start, _number(step) * (-1 if node.op.name == "sub" else 1)
+
+    def limits(self, go: Value) -> list[int] | None:
+        """The most steps that each part of the condition allows; None if one depends on data."""
+        if node := go.made_by("logical_and"):
+            first, second = map(self.limits, node.operands)
+            return None if first is None or second is None else first + second
+        if not (node := go.made_by(*COMPARISONS)):
+            return [] if _number(go) else None
+        (a, b), (sign, margin) = map(self.line, node.operands), COMPARISONS[node.op.name]
+        if not (a and b) or (closing := sign * (a[1] - b[1])) <= 0:
+            return None
+        steps = 1 - (sign * (a[0] - b[0]) - margin) // closing
+        return [steps if steps >= 1 else 1]
+
+    def row_read(self, node: Node) -> Line | None:
+        """Which rows a node reads, if it takes one in each step from a sequence."""
+        if node.op.name != "gather" or node.attrs["axis"] != 0:
+            return None
+        sequence, index = node.operands
+        line = self.line(index) if sequence in self.outer and sequence not in self.next else None
+        return line if line and line[1] else None
 
 
 def _replace(loop: Node) -> bool:
     """False if the loop walks no sequence, or if its length depends on data."""
     assert loop.graph is not None
     most, go = loop.inputs[:2]
-    if (most and most.const is None) or not go or go.const is None or not go.const.all():
+    if (most and _number(most) is None) or not _number(go):
         return False
     if not loop.is_pure or not all(value.type.is_static for value in loop.operands):
         return False
     step = _Step(loop)
-    data = step.data()
-    nodes = [node for node in step.graph if node.output in data]
-    lengths = [node.operands[0].shape[0] for node in nodes if _reads_row(node, step, data)]
+    if not all(value.type.is_static for value in step.graph.values()):
+        return False
+    lengths = [node.operands[0].shape[0] for node in step.graph if step.row_read(node)]
+    limits = step.limits(step.go)
+    if not lengths or limits is None or not (limits := limits + [_number(most)] * bool(most)):
+        return False
+    count = limits[0] if all(same(n, limits[0]) for n in limits) else later(min, *limits)
     is_steady = all(state.type == new.type for state, new in step.next.items())
-    is_steady &= all(value.type.is_static for value in step.graph.values())
-    limit = most.array.item() if most else sys.maxsize
-    if step.go in data or not is_steady or min(limit, max(lengths, default=0)) < 1:
+    if not is_steady or count < 1 or all(count > length for length in lengths):
         return False
-    states = [state for state in step.next if state in data]
-    results = [*(step.next[state] for state in states), *step.stacked]
-    counted = [v for v in _reads(nodes, results) if v not in data]
-    history = step.count(data, counted, min(limit, max(lengths)))
-    if history[step.go][-1] and limit > max(lengths):
-        return False
-
     op = loop.graph.builder(before=loop, fold=True)
     op.name = loop.name
-    rows = {value: op.const(np.stack(history[value])) for value in counted}
-    nodes = [node for node in nodes if not _hoist(op, node, step, rows, data)]
+    results = _scan(op, step, count, loop.attrs["states"])
+    if results:
+        loop.graph.replace(loop, results)
+    return bool(results)
+
+
+def _scan(op: Builder, step: _Step, count: int, carried: int) -> list[Value] | None:
+    """The loop's results, from a scan over all that is not computed for every step at once."""
+    counters = {v: line for v in (step.index, *step.next) if (line := step.line(v))}
+    states = [state for state in step.next if state not in counters]
+    results = [*(step.next[state] for state in states), *step.stacked]
+    step.graph.set_outputs(results)
+    step.graph.prune()
+    rows = {value: _counted(op, line, count, value.dtype) for value, line in counters.items()}
+    nodes = [node for node in step.graph if not _hoist(op, node, step, rows, count)]
     reads = [value for value in _reads(nodes, results) if value not in states]
     walked, fixed = [v for v in reads if v in rows], [v for v in reads if v not in rows]
     if not walked:
-        return False
+        return None
     body = step.graph.extract(nodes, states + walked + fixed, _numbered(results))
     operands = [rows.get(value) or step.outer[value] for value in states + walked + fixed]
-    scanned = op.emit(
-        "scan", operands, {"body": body, "states": len(states), "sequences": len(walked)}
-    )
-    last = {s: op.const(history[new][-1]) for s, new in step.next.items() if s not in data}
+    attrs = {"body": body, "states": len(states), "sequences": len(walked)}
+    scanned = op.emit("scan", operands, attrs)
+    last = {value: op.const(a + b * count, value.dtype) for value, (a, b) in counters.items()}
     last = step.outer | last | dict(zip(states, scanned, strict=False))
-    finals = [last[value] for value in step.inputs[: loop.attrs["states"]]]
-    loop.graph.replace(loop, finals + scanned[len(states) :])
-    return True
+    return [last[value] for value in step.inputs[:carried]] + scanned[len(states) :]
+
+
+def _counted(op: Builder, line: Line, count: int, dtype: Any) -> Value:
+    return op.cast(op.arange(0, count, 1) * line[1] + line[0], to=np.dtype(dtype))
 
 
 def _numbered(values: Sequence[Value]) -> dict[str, Value]:
@@ -134,26 +173,17 @@ def _reads(nodes: list[Node], results: list[Value]) -> list[Value]:
     return list(dict.fromkeys(boundary(nodes)[0] + passed))
 
 
-def _reads_row(node: Node, step: _Step, data: set[Value]) -> bool:
-    if node.op.name != "gather" or node.attrs["axis"] != 0:
-        return False
-    sequence, index = node.operands
-    is_fixed = sequence in step.outer and sequence not in step.next
-    return is_fixed and index not in data and index.const is None and index.type.shape == ()
-
-
-def _hoist(
-    op: Builder, node: Node, step: _Step, rows: dict[Value, Value], data: set[Value]
-) -> bool:
+def _hoist(op: Builder, node: Node, step: _Step, rows: dict[Value, Value], count: int) -> bool:
     """If the node needs no state, compute it for all steps at once. `rows` gains its result."""
-    operands: list[Any] = [v and (rows.get(v) if v.const is None else v.const) for v in node.inputs]
-    if _reads_row(node, step, data):
-        sequence, indices = step.outer[node.operands[0]], operands[1]
-        is_whole = np.array_equal(indices.array, np.arange(sequence.shape[0]))
-        rows[node.output] = sequence if is_whole else op.gather(sequence, indices)
+    if line := step.row_read(node):
+        sequence = step.outer[node.operands[0]]
+        is_whole = same((*line, count), (0, 1, sequence.shape[0]))
+        indices = None if is_whole else _counted(op, line, count, np.int64)
+        rows[node.output] = op.gather(sequence, indices) if indices else sequence
         return True
+    operands: list[Any] = [v and (rows.get(v) if v.const is None else v.const) for v in node.inputs]
     varying = [value for value in node.operands if value.const is None]
-    if not all(value in rows and value.rank == node.output.rank for value in varying):
+    if not varying or not all(v in rows and v.rank == node.output.rank for v in varying):
         return False
     is_product = node.op.name == "matmul" and varying == node.operands[:1]
     if not (is_product and node.operands[1].rank == 2) and ELEMENTWISE not in node.op.traits:

@@ -72,6 +72,17 @@ def test_recurrent_layers_are_compiled(name):
         assert not [step.ops for step in steps if step.method == "interpreter"]
 
 
+@pytest.mark.parametrize("name", RECURRENT)
+def test_one_plan_serves_any_number_of_steps(name):
+    source = keras.Sequential([keras.Input((None, 3), name="x"), *RECURRENT[name]()])
+    model, programs = mlc.compile(source), set()
+    for batch, steps in [(2, 5), (1, 9), (3, 2)]:
+        x = np.random.default_rng(steps).standard_normal((batch, steps, 3), np.float32)
+        np.testing.assert_allclose(*model.run({"x": x}).values(), source(x), atol=1e-5)
+        programs.update(each.program for each in model.plan({"x": x}).executables)
+    assert len(programs) == 1
+
+
 def test_names_and_order_are_the_models():
     a, b = keras.Input((3,), name="b"), keras.Input((3,), name="a")
     model = keras.Model([a, b], {"z": a - b, "m": a * b})
