@@ -197,6 +197,8 @@ def _lower(graph: Graph, node: Node, context: Context) -> None:
     source = node.operands[name not in SINKS].made_by("dequantize_linear")
     if not source or not all(v.type.is_static for v in (*node.operands, *source.operands)):
         return
+    if any(zero.size != source.operands[1].size for zero in source.operands[2:]):
+        return
     op = graph.builder(node, fold=True)
     if name == "matmul":
         _lower_product(graph, node, context)

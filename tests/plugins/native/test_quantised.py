@@ -297,3 +297,12 @@ def test_one_plan_serves_every_number_of_rows(monkeypatch):
         ):
             assert_near(got, want)
     assert made.count(True) == 1
+
+
+def test_one_zero_point_may_go_with_many_scales():
+    def build(op, x):
+        weights = op.dequantize_linear(whole("int8", 21, 45), normal(21), np.int8(3), axis=0)
+        return [op.gemm(x, weights, trans_b=True)]
+
+    (found,), _, graph = run(build, x := normal(3, 45))
+    assert_near(found, interpret(graph, [x])[0])

@@ -59,10 +59,10 @@ def _quantise(k: Kernel, x: Val, out: Val, count: Val, lanes: int) -> None:
         (out + i).store(whole.convert("trunc", U8), mask)
 
     most = count & -(UNROLLED * lanes)
-    with k.range(0, most, UNROLLED * lanes) as i:
-        store(i, UNROLLED * lanes)
-    with k.range(most, count, lanes) as i:
-        store(i, lanes, k.first(count - i, lanes))
+    with k.range(0, most, UNROLLED * lanes) as index:
+        store(index, UNROLLED * lanes)
+    with k.range(most, count, lanes) as index:
+        store(index, lanes, k.first(count - index, lanes))
 
 
 @generator

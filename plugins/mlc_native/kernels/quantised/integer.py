@@ -54,8 +54,8 @@ def _clipped(weights: Array, run: int) -> Array:
 
 def _words(quads: Array) -> Array:
     """[..., QUAD, columns] as a word for each column."""
-    fields = quads.astype(np.uint8).astype(np.uint32)
-    return sum(fields[..., i, :] << 8 * i for i in range(QUAD)).view(I32)  # type: ignore[attr-defined,no-any-return]
+    a, b, c, d = np.moveaxis(quads.astype(U8).astype(I32), -2, 0)
+    return np.asarray(a | b << 8 | c << 16 | d << 24)
 
 
 def _extras(rest: Array, dot: Dot) -> tuple[Array, Array]:

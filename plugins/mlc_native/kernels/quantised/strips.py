@@ -185,7 +185,7 @@ def rows_in_place(a: Tensor) -> dict[str, Argument]:
     """The arguments of `multiply` for rows that are a tensor [rows, depth]."""
     step = a.strides[0] * a.dtype.itemsize
     unused: dict[str, Argument] = {"gather": a, "window": a, "zero": a, "zero_step": 0}
-    return {"a": a, "a_row": step, "a_step": step, "a_depth": a.shape[1], "gathers": 0} | unused
+    return dict(unused, a=a, a_row=step, a_step=step, a_depth=a.shape[1], gathers=0)
 
 
 class Gather(Code):
