@@ -14,7 +14,7 @@ from .imported import ImportedModel
 from .tracing import Source
 
 # Their best method depends on the size, so a caller with one size gains from a plan for it alone.
-WINDOWS = ("conv", "convolve", "conv_transpose")
+WINDOWS = ("conv", "convolve", "conv_transpose", "conv_integer", "qlinear_conv")
 
 
 class WholeModel(Source):

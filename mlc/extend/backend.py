@@ -140,7 +140,10 @@ def _body_flops(node: Node) -> int:
 # Of the direct method, whatever a backend really does. Other ops count one per element.
 FLOPS: dict[str, Callable[[Node], int]] = {
     "matmul": lambda n: 2 * n.output.size * n.operands[0].shape[-1],
-    "convolve": lambda n: 2 * n.output.size * math.prod(n.operands[1].shape[:-1]),
+    **dict.fromkeys(
+        ("convolve", "convolve_integer"),
+        lambda n: 2 * n.output.size * math.prod(n.operands[1].shape[:-1]),
+    ),
     "attention": _attention_flops,
     **dict.fromkeys(("gather", "concat", "pad"), lambda n: 0),
     "fused": _body_flops,

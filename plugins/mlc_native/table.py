@@ -12,8 +12,8 @@ from .codegen.code import F32, I32, I64, Dtype
 from .emit import emit_graph
 from .kernels import caches, numbers, placement, reduce, take
 from .kernels.products import attention, matmul
-from .kernels.quantised import dynamic, integer, packed
-from .kernels.quantised.dots import U8
+from .kernels.quantised import convolution, dynamic, integer, packed
+from .kernels.quantised.dots import I8, U8
 from .kernels.windows import conv, depthwise
 from .planning.tensor import Tensor
 
@@ -74,10 +74,11 @@ KERNELS = [
         _floats(lambda n: n.operands[1].const is not None, _has_plain_window),
     ),
     _anchor(
-        "pool",
-        depthwise.pool,
-        _floats(_has_plain_window, lambda n: n.attrs["kernel"][-1] <= depthwise.MAX_WIDTH),
+        "convolve_integer",
+        convolution.convolve_integer,
+        _gives((I32,), convolution.is_plain, _has_plain_window),
     ),
+    _anchor("pool", depthwise.pool, _gives((F32, I8, U8), _has_plain_window, depthwise.can_pool)),
     _anchor(
         "softmax",
         reduce.normalisation,

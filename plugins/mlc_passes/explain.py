@@ -31,6 +31,7 @@ REMEDIES = {
     "reduction": "a rule that puts one kernel in the place of both this and {op}",
     "layout": "a pass that moves {op} past this node or past its own consumers",
     "broadcast": "computing it again at the larger shape, from broadcast operands",
+    "bytes": "a kernel for {op} that runs before the others",
     "cycle": "computing it again for {op}, or fusing the earlier reader",
     "kernel": "one kernel that computes both operands of {op}",
     "size": "a fusion policy that ends the region at a smaller tensor",

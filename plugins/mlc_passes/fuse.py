@@ -28,6 +28,7 @@ REASONS = {
     "broadcast": "{consumer} broadcasts it to a larger shape",
     "cycle": "{consumer} cannot run yet when {cause} needs this region",
     "kernel": "{consumer} is already the epilogue of another kernel",
+    "bytes": "{consumer} widens it, and it waits as bytes while other kernels run",
     "size": "{consumer} would make the region too large",
     "policy": "the fusion policy {cause} keeps {consumer} out",
 }
@@ -69,6 +70,7 @@ class _Grouping:
         self.group_of: dict[Node, FusionGroup] = {}
         self.refusals: dict[tuple[Value, Node], Refusal] = {}  # by the value and its reader
         self._position, self._policies = {node: i for i, node in enumerate(graph)}, policies
+        self._last_anchor = -1  # its position
 
     def in_order(self, nodes: list[Node]) -> list[Node]:
         """As in a region's body: the anchor, then the rest as in the graph."""
@@ -82,6 +84,7 @@ class _Grouping:
                 self.group_of[node] = self._join(node, feeding)
             elif context.backend.takes_epilogue(node):
                 self.group_of[node] = FusionGroup([node], node, anchored=True)
+                self._last_anchor = self._position[node]
         for other in feeding:
             if other is not self.group_of.get(node):
                 other.reader = other.reader or node
@@ -117,6 +120,8 @@ class _Grouping:
             return "broadcast", ""
         if len(company) >= MAX_NODES:
             return "size", ""
+        if _widens_bytes(node) and self._position[other.last] < self._last_anchor:
+            return "bytes", ""
         if other.reader and not can_move:
             return "cycle", _named(other.reader)
         if joined and other.anchored:
@@ -125,6 +130,10 @@ class _Grouping:
             if not policy(node, tuple(self.in_order(company))):
                 return "policy", name
         return None
+
+
+def _widens_bytes(node: Node) -> bool:
+    return node.op.name == "cast" and node.operands[0].dtype.name in ("int8", "uint8")
 
 
 def _outline(graph: Graph, group: FusionGroup) -> None:

@@ -13,7 +13,7 @@ from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Value
 from mlc_ir import same
 
 Steps = tuple[int, ...]  # along each axis
-WINDOWS = ("convolve", "pool")
+WINDOWS = ("convolve", "convolve_integer", "pool")
 
 
 @mlc.graph_pass("lower", after=["fold_pads"])

@@ -11,6 +11,7 @@ from mlc import Context, Graph, Node, Value
 from mlc_ir import VIEW, Array, same, typical
 
 from .sensitivity import risks_in
+from .strides import WINDOWS
 
 # Scaling the weights at run time must save this many times the work that it costs.
 MIN_GATE_SAVING = 4
@@ -31,8 +32,9 @@ def _replace(graph: Graph, node: Node, result: Value, *absorbed: Node) -> None:
 def fold_pads(graph: Graph, context: Context) -> None:
     """Let a window's own padding do the work of a `pad` before it."""
     for node in graph:
-        pad = node.operands[0].made_by("pad") if node.op.name in ("convolve", "pool") else None
-        if not pad or pad.attrs["mode"] != "constant" or pad.attrs["value"] != 0:
+        pad = node.operands[0].made_by("pad") if node.op.name in WINDOWS else None
+        zero = node.operands[2].const if node.op.name == "convolve_integer" else 0
+        if not pad or pad.attrs["mode"] != "constant" or np.any(pad.attrs["value"] != zero):
             continue
         batch, *spatial, channels = pad.attrs["pads"]
         pads = [[a + c, b + d] for (a, b), (c, d) in zip(spatial, node.attrs["pads"], strict=True)]

@@ -246,3 +246,13 @@ def narrow_weights(op, w, x):
         results.append(op.matmul_integer(whole, fields.T.view(np.int8), zero))
         results.append(op.packed_matmul(rows, *blocks, bits=4, block_size=16, may_round=may_round))
     return results
+
+
+@case((1, 37, 9, 11))
+def convolutions_of_bytes(op, w, x):
+    x, weights = op.cast(op.abs(x) * 50, to=np.dtype("uint8")), w(21, 37, 3, 3).array * 30
+    convolved = [
+        op.conv_integer(x, weights.astype(np.int8), np.uint8(9), **window(strides=(n, n)))
+        for n in (1, 2)
+    ]
+    return [*convolved, op.max_pool(x, kernel=(3, 3), **window())]

@@ -143,6 +143,25 @@ def conv_integer(
     return op.cast(op.round(y), to=np.dtype(np.int32))
 
 
+@composite(fallback=lambda x, *_, **__: Type(np.int32, same_rank(x).shape))
+def convolve_integer(
+    op: Builder,
+    x: Value,
+    w: Value,
+    x_zero: Value,
+    w_zero: Value,
+    *,
+    strides: Ints,
+    pads: tuple[Ints, ...],
+    dilations: Ints,
+    groups: int = 1,
+) -> Value:
+    """`convolve(x - x_zero, w - w_zero)`, in int32. Zero points may be by image, and by filter."""
+    x, w = _centred(op, x, x_zero, np.float64, 0), _centred(op, w, w_zero, np.float64, -1)
+    window = {"strides": strides, "pads": pads, "dilations": dilations, "groups": groups}
+    return op.cast(op.convolve(x, w, **window, exact=True), to=np.dtype(np.int32))
+
+
 @composite(fallback=lambda *inputs, **_: Type(inputs[7].type.dtype, same_rank(inputs[0]).shape))
 def qlinear_conv(
     op: Builder,

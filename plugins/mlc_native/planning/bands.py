@@ -8,13 +8,16 @@ slide to the top of their buffer, so only the edges of strips are computed twice
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from mlc_ir import varies
 
-from ..codegen.code import F32, I64, Var
+from ..codegen.code import I64, Var
 from ..codegen.kernel import Kernel, generator
 from .schedule import Argument, Launch, Lines, Schedule, round_up
 from .tensor import Buffer, Tensor
@@ -68,11 +71,11 @@ class Chain:
         return list(itertools.pairwise(count * i // self.threads for i in range(self.threads + 1)))
 
     def rooms(self, height: int) -> list[int]:
-        """Floats that hold the most that a band of this height needs of each inner result."""
+        """Bytes that hold the most that a band of this height needs of each inner result."""
         rooms = []
         for layer in self.layers[:0:-1]:
-            height = min(layer.window.most_lines_read(height), layer.image.size // layer.line)
-            rooms.append(round_up(height * layer.line, 16))
+            height = min(layer.window.most_lines_read(height), math.prod(layer.image.shape[:2]))
+            rooms.append(round_up(height * layer.line, 64))
         return rooms[::-1]
 
     def band_height(self, cache: int) -> int:
@@ -94,11 +97,11 @@ class Chain:
     def weights(self) -> int:
         own = (a for launch in self.launches for a in launch.arguments.values())
         tensors = (a for a in own if isinstance(a, Tensor) and a.buffer.const is not None)
-        return sum(tensor.buffer.nbytes // 4 for tensor in tensors)
+        return sum(tensor.buffer.nbytes for tensor in tensors)
 
     def strip(self, strip: Span, height: int, private: Buffer) -> Iterator[Launch]:
         rooms, layers = self.rooms(height), self.layers
-        private.nbytes = max(private.nbytes, 4 * sum(rooms))
+        private.nbytes = max(private.nbytes, sum(rooms))
         starts = [0, *itertools.accumulate(rooms)]
         held: list[Span] = [(0, 0)] * len(rooms)
         for top in range(*strip, height):
@@ -119,14 +122,16 @@ class Chain:
 
 
 def _slide(buffer: Buffer, start: int, distance: int, size: int) -> Launch:
-    to, source = (Tensor(buffer, F32, (), (), at) for at in (start, start + distance))
-    return Launch([], "", slide(), 1, {"to": to, "source": source, "bytes": 4 * size}, 0)
+    to, source = (
+        Tensor(buffer, np.dtype(np.uint8), (), (), at) for at in (start, start + distance)
+    )
+    return Launch([], "", slide(), 1, {"to": to, "source": source, "bytes": size}, 0)
 
 
 def _band(launch: Launch, span: Span, moves: dict[Buffer, int], private: Buffer) -> Launch:
     def moved(argument: Argument) -> Argument:
         if isinstance(argument, Tensor) and argument.buffer in moves:
-            offset = argument.offset + moves[argument.buffer]
+            offset = argument.offset + moves[argument.buffer] // argument.dtype.itemsize
             return replace(argument, buffer=private, offset=offset)
         return argument
 
@@ -145,11 +150,12 @@ def _follows(chain: list[Launch], launch: Launch, uses: Counter[Buffer]) -> bool
     if not before or not layer or len(before.results) > 1:
         return False
     image, result = layer.image, before.results[0]
-    whole = replace(Tensor.new(F32, image.shape), buffer=image.buffer)
+    whole = replace(Tensor.new(image.dtype, image.shape), buffer=image.buffer)
     is_private = uses[image.buffer] == 2 and image.buffer.port is None
-    if not (is_private and image.same_place(whole) and image.buffer.nbytes == 4 * image.size):
+    is_whole = image.buffer.nbytes == image.dtype.itemsize * image.size
+    if not (is_private and image.same_place(whole) and is_whole):
         return False
-    if (result.buffer, result.dtype) != (image.buffer, F32) or result.strides[1] != image.shape[3]:
+    if result.buffer is not image.buffer or result.strides[1] != image.shape[3]:
         return False
     read = {tensor.buffer for each in chain for tensor in each.tensors()}
     is_apart = read.isdisjoint(tensor.buffer for tensor in layer.results)
@@ -176,7 +182,7 @@ def fuse_bands(s: Schedule) -> None:
         if varies([t.shape + t.strides + (t.offset,) for t in launch.tensors()]):
             launch.lines = None
     uses = Counter(tensor.buffer for launch in s.launches for tensor in launch.tensors())
-    cache, chains, done = s.target.l2 // 4, [], 0
+    cache, chains, done = s.target.l2, [], 0
     while done < len(s.launches):
         chains.append(_longest(s.launches[done : done + MAX_LAYERS], uses, s.threads, cache))
         done += len(chains[-1].launches)

@@ -43,8 +43,8 @@ class Lines:
 
     @property
     def line(self) -> int:
-        """Floats in a line of the image."""
-        return self.image.shape[2] * self.image.shape[3]
+        """Bytes in a line of the image."""
+        return self.image.shape[2] * self.image.shape[3] * self.image.dtype.itemsize
 
 
 @dataclass(eq=False)

@@ -1,7 +1,5 @@
 """Products with narrow weights, against float64, by every kind of dot product."""
 
-from dataclasses import replace
-
 import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
@@ -18,35 +16,7 @@ from mlc_native.kernels.quantised.integer import integer_row, integer_rows
 from mlc_native.kernels.quantised.rounded import rounded_row, rounded_rows
 from mlc_onnx.ops.blocks import gather_block_quantized
 from support.guard_pages import guard_buffers
-
-# The host's own instruction, and the plain twin of each kind at its CPUs' lanes and registers.
-TWINS = {"host": None, "pairs": (8, 16), "vnni": (16, 32), "sdot": (4, 32)}
-
-
-@pytest.fixture(params=TWINS)
-def dot(request, monkeypatch):
-    if shape := TWINS[request.param]:
-        twin = replace(target.host(), lanes=shape[0], registers=shape[1], dot=(request.param, 0))
-        monkeypatch.setattr(target, "host", lambda: twin)
-    return target.host().dot[0]
-
-
-def run(build, *arrays, **options):
-    """The results of `build(op, *inputs)`, and the methods of the kernels that gave them."""
-    graph, feed = mlc.Graph(), {f"x{i}": array for i, array in enumerate(arrays)}
-    inputs = [graph.add_input(name, mlc.Type.of(array)) for name, array in feed.items()]
-    graph.set_outputs(build(graph.builder(), *inputs))
-    model = mlc.compile(graph, backend="native", threads=3, **options)
-    methods = {step.method for step in model.plan(feed).steps}
-    assert "interpreter" not in methods
-    return list(model.run(feed).values()), methods, graph
-
-
-def whole(dtype, *shape, spread=1000):
-    """Integers about the middle of their range. By default, most are at its ends."""
-    limits, rng = ml_dtypes.iinfo(dtype), np.random.default_rng(shape)
-    numbers = rng.standard_normal(shape) * spread + (limits.min + limits.max + 1) // 2
-    return numbers.round().clip(limits.min, limits.max).astype(dtype)
+from support.quantised import every_dot, run, whole  # noqa: F401
 
 
 def normal(*shape):

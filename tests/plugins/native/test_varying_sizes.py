@@ -150,6 +150,17 @@ def recurrence(op, x):
     return op.lstm(x, w(2, 48, 10), w(2, 48, 12), direction="bidirectional")
 
 
+@case(("b", 16, "h", "w"), least=3, most=33)
+def convolutions_of_bytes(op, x):
+    x, weights = op.quantize_linear(x, np.float32(0.02), np.uint8(99)), w(24, 16, 3, 3) * 500
+    weights, pads = weights.clip(-128, 127).astype(np.int8), ((1, 1), (1, 1))
+    return [
+        op.conv_integer(x, weights, np.uint8(99), pads=pads),
+        op.conv_integer(x, weights, np.uint8(99), pads=pads, strides=(2, 2)),
+        op.conv_integer(x, weights[..., :1, :1]),
+    ]
+
+
 def build(name):
     function, shapes, *_ = CASES[name]
     graph = mlc.Graph()

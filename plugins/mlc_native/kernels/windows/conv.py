@@ -96,7 +96,7 @@ def convolve(s: Schedule, region: Anchored) -> None:
     panels = constant_panels(s, weights, groups, window.pixels, "overlap")
     rows = _rows(s, window, x, groups)
     method = "direct convolution" if rows["gathers"] else "matmul"
-    multiply(s, method, region, _view(window, groups), panels, rows, (window, x))
+    multiply(s, method, region, by_groups(window, groups), panels, rows, (window, x))
 
 
 def _by_winograd(
@@ -116,7 +116,7 @@ def _by_winograd(
         batch, (height, width), channels = window.batch, window.size, x.shape[3]
         squares = x.split((batch, height, 2, width, 2, channels)).transposed((0, 1, 3, 2, 4, 5))
         x = as_rows(s, squares, (batch, height, width, 4 * channels))
-    winograd.convolve(s, region, _view(window, groups), window, x, weights, gains, gaps, scheme)
+    winograd.convolve(s, region, by_groups(window, groups), window, x, weights, gains, gaps, scheme)
     return True
 
 
@@ -133,7 +133,7 @@ def _on_squares(window: Window, weights: Array) -> tuple[Window, Array, Gaps]:
     return coarse, weights.reshape(down, across, -1, filters), Gaps(*map(max, *zeros))
 
 
-def _view(window: Window, groups: int) -> View:
+def by_groups(window: Window, groups: int) -> View:
     def view(tensor: Tensor) -> Tensor | None:
         seen = tensor.reshaped((window.pixels, groups, tensor.shape[-1] // groups))
         return seen and seen.transposed((1, 0, 2))

@@ -12,7 +12,7 @@ import numpy as np
 from mlc import Node
 from mlc_ir import Array, later, same, typical, varies
 
-from ...codegen.code import F32, Val, Var
+from ...codegen.code import F32, Dtype, Val, Var
 from ...codegen.formula import CODE
 from ...codegen.kernel import Kernel, generator
 from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up, strided
@@ -39,6 +39,11 @@ class Strip:
     guarded: frozenset[int] | None  # the input columns that are padding for some strip, if known
     pixel_step: int
     channels: int
+    dtype: Dtype
+
+    @property
+    def fill(self) -> float:
+        return FILL[self.kind] if self.dtype == F32 else np.iinfo(self.dtype).min
 
 
 @generator
@@ -51,7 +56,7 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
 
     def compute(guarded: Container[int], is_short: bool, offset: Val, mask: Val | None) -> None:
         c = (first_channel + offset).opaque()
-        sums = [Var(k.const(FILL[strip.kind], F32, lanes)) for _ in range(strip.length)]
+        sums = [Var(k.const(strip.fill, strip.dtype, lanes)) for _ in range(strip.length)]
         with k.range(first_tap, last_tap) as tap_row:
             row = corner + c + tap_row * k["tap_step"]
             if strip.kind == "conv":
@@ -86,7 +91,9 @@ def sliding(strip: Strip, epilogue: Epilogue, lanes: int) -> Kernel:
         top, apart = line % k["out_height"] * k["stride_y"] - k["pad_y"], strip.dilation_y
         first_tap = ((k.max(-top, 0) + apart - 1) // apart).opaque()
         last_tap = k.min((k["height"] - top + apart - 1) // apart, k["rows"])
-        plane = k.pointer("x") + line // k["out_height"] * k["x_image"] + top * k["x_line"]
+        plane = (
+            k.pointer("x", strip.dtype) + line // k["out_height"] * k["x_image"] + top * k["x_line"]
+        )
         count = k.min(last_channel - first_channel, k["block_channels"])
         with k.range(block, k.min(block + k["block_strips"], last_strip), empty=False) as index:
             left = k.max(k.min(index * strip.length, k["out_width"] - strip.length), 0)
@@ -115,14 +122,14 @@ def _strip(s: Schedule, kind: str, window: Window, x: Tensor) -> Strip:
     longest = min(8, max(s.target.registers - taps - 3, 4), max(128 // taps, 2))
     rest = (taps, stride, dilation, window.dilation[0])
     if varies((out, window.size[1], window.pad[1])):
-        return Strip(kind, longest, *rest, None, x.strides[2], x.shape[3])
+        return Strip(kind, longest, *rest, None, x.strides[2], x.shape[3], x.dtype)
     length = min(
         range(1, min(longest, out) + 1), key=lambda n: ceil_div(out, n) * (max(n, 6) + 1 + n / 8)
     )
     lefts = np.minimum(np.arange(0, out, length), out - length) * stride - window.pad[1]
     columns = {n * stride + tap * dilation for n, tap in np.ndindex(length, taps)}
     guarded = {c for c in columns if lefts[0] + c < 0 or lefts[-1] + c >= window.size[1]}
-    return Strip(kind, length, *rest, frozenset(guarded), x.strides[2], x.shape[3])
+    return Strip(kind, length, *rest, frozenset(guarded), x.strides[2], x.shape[3], x.dtype)
 
 
 def _blocks(strip: Strip, lanes: int) -> dict[str, Argument]:
@@ -133,6 +140,7 @@ def _blocks(strip: Strip, lanes: int) -> dict[str, Argument]:
 
 def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Array | None) -> None:
     kind, channels, lanes = region.anchor.attrs.get("kind", "conv"), x.shape[3], s.target.lanes
+    lanes = max(math.gcd(channels, 4 * lanes // x.dtype.itemsize), lanes)  # more, of bytes
     strip = _strip(s, kind, window, x)
     epilogue, finish = region.bind(
         s, lambda t: t.reshaped((1, window.pixels, channels)), lanes, True
@@ -150,7 +158,7 @@ def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Arr
     arguments.update(block_channels=chunk, block_strips=strips, chunk=chunk, strips=strips)
     arguments.update(row_parts=row_parts, strip_parts=parts // row_parts)
     arguments["tap_step"] = window.dilation[0] * x.strides[1]
-    arguments["fill"] = Tensor.of(np.full(lanes, FILL[kind], F32))
+    arguments["fill"] = Tensor.of(np.full(lanes, strip.fill, x.dtype))
     if weights is not None:
         padding = ((0, 0), (0, 0), (0, -channels % lanes))
         arguments["weights"] = Tensor.of(np.pad(weights, padding))
@@ -174,6 +182,11 @@ def image_of(s: Schedule, node: Node, window: Window) -> Tensor:
     if view and (same(shape[2], 1) or view.strides[2] >= shape[3]):
         return view
     return as_rows(s, x, shape, force=True)
+
+
+def can_pool(node: Node) -> bool:
+    is_known = node.output.dtype == F32 or node.attrs["kind"] == "max"
+    return is_known and node.attrs["kernel"][-1] <= MAX_WIDTH
 
 
 def pool(s: Schedule, region: Anchored) -> None:

@@ -1,0 +1,138 @@
+"""Convolutions of bytes with constant 8-bit weights, summed exactly in 32 bits."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from mlc import Node
+from mlc_ir import Array, later, same, varies
+
+from ...codegen.code import I32
+from ...codegen.kernel import Kernel, generator
+from ...planning.schedule import Argument, Lines, Schedule, ceil_div, parts, round_up
+from ...planning.tensor import Tensor
+from ...planning.window import Window
+from ..epilogue import Anchored, Epilogue
+from ..windows.conv import by_groups
+from ..windows.depthwise import image_of
+from . import whole_winograd
+from .dots import I8, QUAD, U8, Dot, at
+from .finishing import finish_strip
+from .integer import flip, integer_weights
+from .patches import gathered
+from .strips import LINE, STRIP
+
+BLOCK = 60  # rows, whose sums stay in L1. The height of every tile divides it.
+MIN_ROWS = 20  # for each thread, or they share out the columns
+MAX_THIN = 8  # filters in a group, that leave most of a panel empty
+
+
+@generator
+def convolution(epilogue: Epilogue, dot: Dot, columns: int, gathers: bool) -> Kernel:
+    """A task is some rows times some strips of weights. It goes down them block by block."""
+    k, most = Kernel(), STRIP // dot.width
+    row_part, column_part = k.digits("column_parts")
+    begin, end = (k["first_row"] + n for n in k.share(row_part, k["row_parts"], k["rows"]))
+    first, last = k.share(column_part, k["column_parts"], k.const(ceil_div(columns, STRIP)))
+    x, zeros, weights = (k.pointer(name, U8) for name in ("x", "zeros", "b"))
+    room, step = at(k.scratch + BLOCK * STRIP, U8), k["a_step"]
+    # What a thread reads after its last strip is the start of its share of the next layer.
+    thread, next_thread = ((k.task + i) * k["threads"] // k["tasks"] for i in (0, 1))
+    following = at(k.pointer("next") + thread * k["next_share"], U8)
+    with k.range(begin, end, BLOCK) as top:
+        count = k.min(end - top, BLOCK)
+        if gathers:
+            k.call(k.pointer("gather"), None, k.pointer("window"), room, x, zeros, top, count)
+        a, zero, zero_step = (
+            (room, room + (step - 1), step) if gathers else (x + top * step, zeros, 0)
+        )
+        is_final = (next_thread > thread) & (top + count).eq(end)
+        again = k.select(is_final, following, weights + first * most * k["b_panel"])
+        with k.range(first, last, empty=False) as strip:
+            b = weights + strip * most * k["b_panel"]
+            panels = k.min(ceil_div(columns, dot.width) - strip * most, most)
+            ahead = k.select((strip + 1).eq(last), again, b + panels * k["b_panel"])
+            places, steps = (a, b, k.scratch, zero, ahead), (step, k["b_panel"], zero_step)
+            k.call(k.pointer("strip"), None, *places, *steps, count, panels, k["depth"])
+            place = (k["group"], top, strip * STRIP)
+            finish_strip(k, epilogue, (dot.lanes, columns), at(k.scratch, I32), place, count)
+    return k
+
+
+def is_plain(node: Node) -> bool:
+    """Whether it has bytes and constant weights. Thin groups do better as exact floats."""
+    x, w, x_zero, w_zero = node.operands
+    if {x.dtype, w.dtype} - {U8, I8} or w.const is None or w_zero.const is None:
+        return False
+    if (x_zero.dtype, w_zero.dtype, x_zero.rank, w_zero.rank) != (x.dtype, w.dtype, 1, 1):
+        return False
+    groups, fits_floats = node.attrs["groups"], math.prod(w.shape[:-1]) * 255**2 <= 2**24
+    return not (groups > 1 and w.shape[-1] <= MAX_THIN * groups and fits_floats)
+
+
+def _split(threads: int, rows: int, strips: int, cycles: int) -> tuple[int, int]:
+    """Into how many parts to cut the rows and the strips. `cycles` are for one row."""
+    wanted = parts(threads, rows * cycles, 1 << 30)
+    threads = min(threads, wanted)
+    sharing = min(threads, max(rows // MIN_ROWS, ceil_div(threads, strips)))
+    sharing = max(n for n in range(1, sharing + 1) if threads % n == 0)
+    row_parts = min(round_up(max(min(wanted, rows // (2 * BLOCK)), 1), sharing), rows)
+    return row_parts, min(threads // sharing, strips)
+
+
+def _direct(
+    s: Schedule,
+    window: Window,
+    x: Tensor,
+    zeros: Tensor,
+    given: tuple[Array, Array],
+    finish: tuple[Epilogue, dict[str, Argument]],
+    group: int | None,
+) -> None:
+    """One group. `x` has just its channels, and `given` its weights and their zero points."""
+    dot, (epilogue, arguments), (matrix, zero) = Dot.of(s.target), finish, given
+    (depth, columns), rows, bits = matrix.shape, window.pixels, flip(Dot.of(s.target), x.dtype)
+    weights = integer_weights(s, matrix, zero, x.dtype, same(rows, 1))
+    is_pointwise = window.kernel == window.stride == (1, 1) and same(window.size, window.out)
+    is_ready = is_pointwise and not bits and depth % QUAD == 0 and same(zeros.size, 1)
+    plain = x.rows((rows, depth)) if is_ready else None
+    source = (
+        {"a_step": plain.strides[0]} if plain else gathered(s, window, x, x.shape[3], zeros, bits)
+    )
+    b, step = weights.tensor, source["a_step"]
+    assert isinstance(step, int)
+    cycles = b.shape[0] * dot.width * (weights.depth + 4 * epilogue.formula.cost) // weights.speed
+    row_parts, column_parts = later(_split, s.threads, rows, ceil_div(columns, STRIP), cycles)
+    arguments = arguments | {"x": x, "zeros": zeros, "b": b, "b_panel": 4 * b.strides[0]}
+    arguments.update(first_row=0, rows=rows, row_parts=row_parts, column_parts=column_parts)
+    arguments.update(depth=weights.depth, strip=weights.strip, threads=s.threads, group=group or 0)
+    kernel = convolution(epilogue, dot, columns, not plain)
+    scratch = BLOCK * (STRIP + (0 if plain else step // 4)) + LINE
+    method = "int8 matmul" if is_pointwise else "int8 convolution"
+    launch = s.launch(method, kernel, row_parts * column_parts, scratch, source, arguments)
+    s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))
+
+    def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
+        span = {"first_row": first * window.out[1], "rows": (last - first) * window.out[1]}
+        return 1, {**span, "tasks": 1, "threads": 1, "row_parts": 1, "column_parts": 1}
+
+    if group is None and not varies(rows) and column_parts == 1:
+        launch.lines = Lines(window, x, epilogue.results(finish[1]), rows * cycles, select)
+
+
+def convolve_integer(s: Schedule, region: Anchored) -> None:
+    node = region.anchor
+    window, groups = Window.of(node), node.attrs["groups"]
+    x, zeros = image_of(s, node, window), s.tensor(node.operands[2])
+    weights, zero = node.operands[1].array, node.operands[3].array
+    depth, columns = weights.shape[-2], weights.shape[-1] // groups
+    weights = weights.reshape(-1, weights.shape[-1])
+    finish = region.bind(s, by_groups(window, groups), 1, built_in=True)
+    if groups == 1 and whole_winograd.convolve(s, window, x, zeros, (weights, zero), finish):
+        return
+    for group in range(groups):
+        own = slice(group * columns, (group + 1) * columns)
+        given = weights[:, own], zero[own] if zero.size > 1 else zero
+        channels = x.sliced(3, group * depth, (group + 1) * depth)
+        _direct(s, window, channels, zeros, given, finish, group if groups > 1 else None)

@@ -1,0 +1,112 @@
+"""Copies the window of each pixel of an image of bytes into one row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+from mlc_ir import same
+
+from ...codegen.code import I64, Code, Val, Var
+from ...codegen.kernel import generator
+from ...planning.schedule import Argument, Schedule, round_up
+from ...planning.tensor import Tensor
+from ...planning.window import Window
+from ..numbers import table
+from .dots import U8, at
+from .strips import LINE
+
+# A window is `rows` x `runs` runs of bytes. Steps count bytes.
+FIELDS = (
+    *("out_height", "out_width", "height", "extent", "image_step", "line_step"),
+    *("stride_y", "stride_x", "dilation_y", "dilation_x", "pad_y", "pad_x", "zero_step"),
+)
+MAX_UNROLLED = 6  # vectors in a run
+
+
+@dataclass(frozen=True)
+class Patch:
+    rows: int
+    runs: int
+    length: int  # of a run
+    piece: int  # bytes that move at once
+    flip: int
+
+    @property
+    def step(self) -> int:
+        """From row to row. There is room for the last piece, and then for the zero point."""
+        return round_up(self.rows * self.runs * self.length + self.piece, LINE // 4)
+
+
+@generator
+def patches(patch: Patch) -> Code:
+    """(fields, to, image, zeros, first, count). A run's last piece overruns it, into the next."""
+    k, piece = Code("ppppii"), patch.piece
+    words, first, count = replace(k.parameters[0], dtype=I64), *k.parameters[4:]
+    to, image, zeros = (at(pointer, U8) for pointer in k.parameters[1:4])
+    f = SimpleNamespace(**{name: (words + i).load() for i, name in enumerate(FIELDS)})
+    reach = round_up(patch.length, piece)
+
+    def put(place: Val, value: Val) -> None:
+        place.store(value ^ patch.flip if patch.flip else value)
+
+    def copy_inside(source: Val, place: Val) -> None:
+        unrolled = reach if reach <= MAX_UNROLLED * piece else piece
+        with k.range(0, reach, unrolled, empty=False) as i:
+            for more in range(0, unrolled, piece):
+                put(place + i + more, (source + i + more).load(piece))
+
+    def copy_across_edge(source: Val, place: Val, low: Val, high: Val) -> None:
+        with k.range(0, reach, piece, empty=False) as i:
+            put(place + i, zero.splat(piece))
+        is_long = high - low >= piece
+        with k.when(is_long), k.range(low, high, piece, empty=False) as i:
+            put(place + k.min(i, high - piece), (source + k.min(i, high - piece)).load(piece))
+        with k.when(~is_long), k.range(low, high) as i:
+            put(place + i, (source + i).load())
+
+    def copy_runs(source: Val, start: Val, extent: Val, corner: Val) -> None:
+        with k.range(0, pixels, empty=False) as pixel:
+            x, place = start + pixel * f.stride_x, corner + pixel * patch.step
+            is_inside = x.within(k.max(extent - (reach - 1), 0))
+            with k.when(is_inside):
+                copy_inside(source + x, place)
+            with k.when(~is_inside):
+                copy_across_edge(source + x, place, k.max(-x, 0), k.min(extent - x, patch.length))
+
+    done = Var(k.const(0))
+    with k.repeat() as leave_if:
+        leave_if(done.value >= count)
+        line, left = (first + done.value) // f.out_width, (first + done.value) % f.out_width
+        pixels, rows = k.min(f.out_width - left, count - done.value), to + done.value * patch.step
+        plane = image + line // f.out_height * f.image_step
+        zero = (zeros + line // f.out_height * f.zero_step).load()
+        top = line % f.out_height * f.stride_y - f.pad_y
+        with k.range(0, patch.rows, empty=False) as row, k.range(0, patch.runs, empty=False) as run:
+            y, start = top + row * f.dilation_y, left * f.stride_x + run * f.dilation_x - f.pad_x
+            corner = rows + (row * patch.runs + run) * patch.length
+            copy_runs(
+                plane + y * f.line_step, start, k.select(y.within(f.height), f.extent, 0), corner
+            )
+        with k.range(0, pixels, empty=False) as pixel:
+            (rows + pixel * patch.step + (patch.step - 1)).store(zero)
+        done.value += pixels
+    return k
+
+
+def gathered(
+    s: Schedule, window: Window, x: Tensor, depth: int, zeros: Tensor, flip: int
+) -> dict[str, Argument]:
+    """The arguments for `patches`, over `depth` of the channels."""
+    pixel = x.shape[-1] if same(window.size[1], 1) else x.strides[2]
+    joined = same(pixel, depth) and window.dilation[1] == 1  # a row of the window is one run
+    runs, length = (1, window.kernel[1] * depth) if joined else (window.kernel[1], depth)
+    piece = min(1 << (length - 1).bit_length(), 4 * s.target.lanes)
+    patch = Patch(window.kernel[0], runs, length, max(piece, 4), flip)
+    pairs = (window.stride, window.dilation, window.pad)
+    fields = [
+        *(*window.out, window.size[0], (window.size[1] - 1) * pixel + depth, *x.strides[:2]),
+        *(n for down, across in pairs for n in (down, across * pixel)),
+        0 if same(zeros.size, 1) else zeros.strides[0],
+    ]
+    return {"gather": patches(patch), "window": table(s, fields), "a_step": patch.step}
