@@ -76,7 +76,7 @@ def _window(graph: Graph, node: Node) -> dict[str, Any]:
 
 
 def _sums(op: Builder, node: Node, x: Quantised, w: Quantised, context: Context) -> Value | None:
-    """Channels last. They are floats where the backend does better with those, and that is exact."""
+    """Channels last. Thin groups that the backend passes over are summed in floats, if exactly."""
     if w.whole.const is None or w.zero.const is None or w.whole.dtype.name not in BITS:
         return None
     if x.whole.dtype.name not in BYTES or x.zero.dtype != x.whole.dtype:

@@ -39,7 +39,7 @@ def _less_number(x: Value, name: str, default: float) -> tuple[Value, float]:
 def _centred_bytes(x: Value) -> tuple[Value, float] | None:
     """The operands of `float(bytes) - zero`."""
     wide, zero = _less_number(x, "sub", 0)
-    cast = wide.made_by("cast")
+    cast = wide.made_by("cast") if x.dtype == F32 else None
     return (cast.operands[0], zero) if cast and cast.operands[0].dtype.name in BYTES else None
 
 
@@ -82,7 +82,7 @@ class Grid:
 class Rewriter:
     context: Context
     op: Builder = field(init=False)  # at the node that is being rewritten
-    # Bytes that no other kernel has come after, with their zero point and the floats they came from.
+    # The floats behind bytes and their zero point, until another kernel runs.
     recent: dict[tuple[Value, float], Value] = field(default_factory=dict)
     sums: set[Value] = field(default_factory=set)  # of float convolutions of whole numbers
 

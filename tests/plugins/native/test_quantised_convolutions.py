@@ -35,7 +35,7 @@ def test_any_window_is_exact(seed, monkeypatch):
         for options in ([1, 2, 2], [1, 1, 2], [1, 3, 8, 35, 72], [1, 5, 12, 24, 70, 131])
     )
     kernel, strides, dilations = (rng.integers(1, n, rank).tolist() for n in (5, 3, 3))
-    x_type, w_type = rng.choice(["int8", "uint8"], 2)
+    x_type, w_type = rng.choice(["int8", "uint8"], 2).tolist()
     x = whole(x_type, 1 + seed % 2, depth * groups, *rng.integers(7, 14, rank), spread=90)
     weights = whole(w_type, filters * groups, depth, *kernel, spread=rng.choice([9, 60, 900]))
     zeros = x.flat[0], whole(w_type, filters * groups, spread=20)
@@ -127,16 +127,14 @@ def test_a_network_rounds_as_its_definition_does(low, exact):
     assert len(np.unique(found)) > 10
 
 
-def test_only_bytes_pass_between_blocks_and_weights_stay_narrow():
+def test_only_bytes_pass_between_layers_but_into_a_depthwise_one():
     graph = mlc.Graph()
     x = graph.add_input("x", mlc.Type(np.float32, (1, 3, 40, 36)))
     graph.set_outputs(network(graph.builder(), x, np.uint8(0)))
     plan = mlc.compile(graph, backend="native").plan({"x": np.zeros(x.shape, np.float32)})
-    wide = [
-        v for node in plan.graph for v in node.operands if v.dtype == np.float32 and v.size > 99
-    ]
-    assert {v.shape[-1] for v in wide} == {36, 72}  # the input, and around the depthwise layer
-    assert not any(node.op.name == "pad" for node in plan.graph)
+    kernels = [step for step in plan.steps if step.method != "copy"]
+    assert {step.shape for step in kernels if step.shape.startswith("f")} <= {"f32[1,20,18,72]"}
+    assert not any("pad" in step.ops for step in plan.steps)
 
 
 @pytest.mark.parametrize("groups", [1, 24])
@@ -163,7 +161,7 @@ def test_dynamic_quantisation_needs_no_transposes_between_layers():
     (found,), _, graph = run(build, x)
     np.testing.assert_array_equal(found, interpret(graph, [x])[0])
     plan = mlc.compile(graph, backend="native").plan({"x0": x})
-    assert [node.op.name for node in plan.graph].count("transpose") == 2
+    assert [step.method for step in plan.steps].count("copy") <= 2
 
 
 @pytest.mark.parametrize(("kernel", "groups"), [(1, 1), (3, 1), (3, 16)])

@@ -1,4 +1,4 @@
-"""Runs an epilogue along rows of integer sums, in vectors so wide that their bytes fill a register."""
+"""Runs an epilogue along rows of integer sums, in vectors whose bytes fill a register."""
 
 from __future__ import annotations
 

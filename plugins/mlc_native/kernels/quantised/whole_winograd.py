@@ -83,7 +83,7 @@ def _times(x: Val, factor: int) -> Val:
 
 
 def _combine(matrix: Matrix, values: Sequence[Val]) -> list[Val]:
-    """matrix @ values. Its even terms and its odd ones are summed apart: pairs of rows share them."""
+    """matrix @ values. Terms of one size are summed first, since rows share those sums."""
 
     def total(terms: list[tuple[int, Val]]) -> tuple[int, Val]:
         """A sum, as a factor and a value."""
