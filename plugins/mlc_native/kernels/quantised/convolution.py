@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import operator
 
+import numpy as np
+
 from mlc import Node
 from mlc_ir import Array, later, same, varies
 
@@ -19,18 +21,24 @@ from ..windows.depthwise import image_of
 from . import whole_winograd
 from .dots import I8, QUAD, U8, Dot, at
 from .finishing import finish_strip
-from .integer import flip, integer_weights
+from .halves import PAIR_CYCLES, halves_weights
+from .integer import flip, integer_weights, run_cycles
 from .patches import gathered
-from .strips import LINE, STRIP
+from .strips import LINE, STRIP, Weights
 
 BLOCK = 60  # rows, whose sums stay in L1. The height of every tile divides it.
 MIN_ROWS = 20  # for each thread, or they share out the columns
+START_CYCLES = 3  # for each vector of sums of bytes: its zero point, and the end of its extra steps
+WIDENING_CYCLES = 0.25  # for each quad of a row
 MAX_THIN = 8  # filters in a group, that leave most of a panel empty
 
 
 @generator
-def convolution(epilogue: Epilogue, dot: Dot, columns: int, gathers: bool) -> Kernel:
-    """A task is some rows times some strips of weights. It goes down them block by block."""
+def convolution(epilogue: Epilogue, dot: Dot, columns: int, source: str) -> Kernel:
+    """A task is some rows times some strips of weights. It goes down them block by block.
+
+    The `source` of its rows is the "image" itself, or windows gathered as "bytes" or "halves".
+    """
     k, most = Kernel(), STRIP // dot.width
     row_part, column_part = k.digits("column_parts")
     begin, end = (k["first_row"] + n for n in k.share(row_part, k["row_parts"], k["rows"]))
@@ -42,11 +50,13 @@ def convolution(epilogue: Epilogue, dot: Dot, columns: int, gathers: bool) -> Ke
     following = at(k.pointer("next") + thread * k["next_share"], U8)
     with k.range(begin, end, BLOCK) as top:
         count = k.min(end - top, BLOCK)
-        if gathers:
+        if source != "image":
             k.call(k.pointer("gather"), None, k.pointer("window"), room, x, zeros, top, count)
-        a, zero, zero_step = (
-            (room, room + (step - 1), step) if gathers else (x + top * step, zeros, 0)
-        )
+        a, zero, zero_step = {
+            "image": (x + top * step, zeros, 0),
+            "bytes": (room, room + (step - 1), step),
+            "halves": (room, room + ((count * step + (LINE - 1)) & -LINE), 0),
+        }[source]
         is_final = (next_thread > thread) & (top + count).eq(end)
         again = k.select(is_final, following, weights + first * most * k["b_panel"])
         with k.range(first, last, empty=False) as strip:
@@ -81,6 +91,29 @@ def _split(threads: int, rows: int, strips: int, cycles: int) -> tuple[int, int]
     return row_parts, min(threads // sharing, strips)
 
 
+def _prefers_halves(dot: Dot, weights: Array, zero: Array, rows: int) -> bool:
+    if not dot.in_pairs or (not varies(rows) and rows < MIN_ROWS):
+        return False
+    (depth, columns), each = weights.shape, np.broadcast_to(zero, weights.shape[1])
+    in_bytes = min(run_cycles(weights, each, dot).values()) + START_CYCLES * QUAD / depth
+    return 2 * PAIR_CYCLES + WIDENING_CYCLES * dot.lanes / columns < in_bytes
+
+
+def _operands(
+    s: Schedule, window: Window, x: Tensor, zeros: Tensor, given: tuple[Array, Array]
+) -> tuple[Weights, str, dict[str, Argument]]:
+    """The packed weights, the source of the rows that they take, and its arguments."""
+    dot, depth = Dot.of(s.target), x.shape[3]
+    if _prefers_halves(dot, *given, window.pixels):
+        return halves_weights(s, *given), "halves", gathered(s, window, x, zeros, None)
+    weights, bits = integer_weights(s, *given, x.dtype, same(window.pixels, 1)), flip(dot, x.dtype)
+    is_pointwise = window.kernel == window.stride == (1, 1) and same(window.size, window.out)
+    is_ready = is_pointwise and not bits and depth % QUAD == 0 and same(zeros.size, 1)
+    if is_ready and (rows := x.rows((window.pixels, depth))):
+        return weights, "image", {"a_step": rows.strides[0]}
+    return weights, "bytes", gathered(s, window, x, zeros, bits)
+
+
 def _direct(
     s: Schedule,
     window: Window,
@@ -91,26 +124,19 @@ def _direct(
     group: int | None,
 ) -> None:
     """One group. `x` has just its channels, and `given` its weights and their zero points."""
-    dot, (epilogue, arguments), (matrix, zero) = Dot.of(s.target), finish, given
-    (depth, columns), rows, bits = matrix.shape, window.pixels, flip(Dot.of(s.target), x.dtype)
-    weights = integer_weights(s, matrix, zero, x.dtype, same(rows, 1))
-    is_pointwise = window.kernel == window.stride == (1, 1) and same(window.size, window.out)
-    is_ready = is_pointwise and not bits and depth % QUAD == 0 and same(zeros.size, 1)
-    plain = x.rows((rows, depth)) if is_ready else None
-    source = (
-        {"a_step": plain.strides[0]} if plain else gathered(s, window, x, x.shape[3], zeros, bits)
-    )
-    b, step = weights.tensor, source["a_step"]
-    assert isinstance(step, int)
+    dot, (epilogue, arguments) = Dot.of(s.target), finish
+    weights, source, reading = _operands(s, window, x, zeros, given)
+    b, rows, columns = weights.tensor, window.pixels, given[0].shape[1]
     cycles = b.shape[0] * dot.width * (weights.depth + 4 * epilogue.formula.cost) // weights.speed
     row_parts, column_parts = later(_split, s.threads, rows, ceil_div(columns, STRIP), cycles)
     arguments = arguments | {"x": x, "zeros": zeros, "b": b, "b_panel": 4 * b.strides[0]}
     arguments.update(first_row=0, rows=rows, row_parts=row_parts, column_parts=column_parts)
     arguments.update(depth=weights.depth, strip=weights.strip, threads=s.threads, group=group or 0)
-    kernel = convolution(epilogue, dot, columns, not plain)
-    scratch = BLOCK * (STRIP + (0 if plain else step // 4)) + LINE
-    method = "int8 matmul" if is_pointwise else "int8 convolution"
-    launch = s.launch(method, kernel, row_parts * column_parts, scratch, source, arguments)
+    kernel = convolution(epilogue, dot, columns, source)
+    room = BLOCK * reading["a_step"] * (source != "image") + 2 * dot.width * weights.depth  # type: ignore[operator]
+    scratch = BLOCK * STRIP + room // 4 + LINE
+    method = "int16 convolution" if source == "halves" else "int8 convolution"
+    launch = s.launch(method, kernel, row_parts * column_parts, scratch, reading, arguments)
     s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:

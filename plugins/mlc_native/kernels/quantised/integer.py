@@ -80,9 +80,8 @@ def _centred(weights: Array, zero: Array, first: int, last: int, depth: int) -> 
     return result
 
 
-def _best_run(weights: Array, zero: Array, dot: Dot) -> int:
-    if not dot.in_pairs:
-        return 0
+def run_cycles(weights: Array, zero: Array, dot: Dot) -> dict[int, float]:
+    """For each length of run that fits, what a quad takes with its share of the extra steps."""
     depth, columns = weights.shape
     stride = ceil_div(columns, dot.width * SAMPLED_PANELS) * dot.width
     padded = round_up(depth, QUAD * max(RUN_CYCLES))
@@ -94,7 +93,12 @@ def _best_run(weights: Array, zero: Array, dot: Dot) -> int:
         extras = extras.any(1).any(-1).mean()
         return float(RUN_CYCLES[run] + EXTRA_CYCLES * extras)
 
-    return min((run for run in RUN_CYCLES if run == 1 or depth % (QUAD * run) == 0), key=cycles)
+    return {run: cycles(run) for run in RUN_CYCLES if run == 1 or depth % (QUAD * run) == 0}
+
+
+def _best_run(weights: Array, zero: Array, dot: Dot) -> int:
+    costs = run_cycles(weights, zero, dot) if dot.in_pairs else {0: 0}
+    return min(costs, key=costs.__getitem__)
 
 
 def _head(dot: Dot) -> int:

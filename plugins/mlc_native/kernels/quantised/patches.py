@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 from mlc_ir import same
 
-from ...codegen.code import I64, Code, Val, Var
+from ...codegen.code import I64, Code, Dtype, Val, Var
+from ...codegen.formula import CODE
 from ...codegen.kernel import generator
 from ...planning.schedule import Argument, Schedule, round_up
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..numbers import table
-from .dots import U8, at
+from .dots import I16, at
 from .strips import LINE
 
 # A window is `rows` x `runs` runs of bytes. Steps count bytes.
@@ -30,12 +31,18 @@ class Patch:
     runs: int
     length: int  # of a run
     piece: int  # bytes that move at once
-    flip: int
+    dtype: Dtype
+    flip: int | None  # what to xor with. None widens to 16 bits, and subtracts the zero point.
+
+    @property
+    def stored(self) -> Dtype:
+        return I16 if self.flip is None else self.dtype
 
     @property
     def step(self) -> int:
         """From row to row. There is room for the last piece, and then for the zero point."""
-        return round_up(self.rows * self.runs * self.length + self.piece, LINE // 4)
+        size = (self.rows * self.runs * self.length + self.piece) * self.stored.itemsize
+        return round_up(size, LINE // 2)
 
 
 @generator
@@ -43,12 +50,15 @@ def patches(patch: Patch) -> Code:
     """(fields, to, image, zeros, first, count). A run's last piece overruns it, into the next."""
     k, piece = Code("ppppii"), patch.piece
     words, first, count = replace(k.parameters[0], dtype=I64), *k.parameters[4:]
-    to, image, zeros = (at(pointer, U8) for pointer in k.parameters[1:4])
+    to, image, zeros = (at(pointer, patch.dtype) for pointer in k.parameters[1:4])
     f = SimpleNamespace(**{name: (words + i).load() for i, name in enumerate(FIELDS)})
     reach = round_up(patch.length, piece)
 
     def put(place: Val, value: Val) -> None:
-        place.store(value ^ patch.flip if patch.flip else value)
+        if patch.flip is None:
+            place.store(CODE["cast"](value, I16) - centre)
+        else:
+            place.store(value ^ patch.flip if patch.flip else value)
 
     def copy_inside(source: Val, place: Val) -> None:
         unrolled = reach if reach <= MAX_UNROLLED * piece else piece
@@ -67,7 +77,10 @@ def patches(patch: Patch) -> Code:
 
     def copy_runs(source: Val, start: Val, extent: Val, corner: Val) -> None:
         with k.range(0, pixels, empty=False) as pixel:
-            x, place = start + pixel * f.stride_x, corner + pixel * patch.step
+            x, place = (
+                start + pixel * f.stride_x,
+                corner + pixel * (patch.step // patch.stored.itemsize),
+            )
             is_inside = x.within(k.max(extent - (reach - 1), 0))
             with k.when(is_inside):
                 copy_inside(source + x, place)
@@ -81,28 +94,31 @@ def patches(patch: Patch) -> Code:
         pixels, rows = k.min(f.out_width - left, count - done.value), to + done.value * patch.step
         plane = image + line // f.out_height * f.image_step
         zero = (zeros + line // f.out_height * f.zero_step).load()
+        centre = CODE["cast"](zero, I16)
         top = line % f.out_height * f.stride_y - f.pad_y
         with k.range(0, patch.rows, empty=False) as row, k.range(0, patch.runs, empty=False) as run:
             y, start = top + row * f.dilation_y, left * f.stride_x + run * f.dilation_x - f.pad_x
-            corner = rows + (row * patch.runs + run) * patch.length
+            corner = at(rows, patch.stored) + (row * patch.runs + run) * patch.length
             copy_runs(
                 plane + y * f.line_step, start, k.select(y.within(f.height), f.extent, 0), corner
             )
-        with k.range(0, pixels, empty=False) as pixel:
-            (rows + pixel * patch.step + (patch.step - 1)).store(zero)
+        if patch.flip is not None:
+            with k.range(0, pixels, empty=False) as pixel:
+                (rows + pixel * patch.step + (patch.step - 1)).store(zero)
         done.value += pixels
     return k
 
 
 def gathered(
-    s: Schedule, window: Window, x: Tensor, depth: int, zeros: Tensor, flip: int
+    s: Schedule, window: Window, x: Tensor, zeros: Tensor, flip: int | None
 ) -> dict[str, Argument]:
-    """The arguments for `patches`, over `depth` of the channels."""
+    """The arguments for `patches`."""
+    depth, most = x.shape[3], s.target.lanes * (2 if flip is None else 4)
     pixel = x.shape[-1] if same(window.size[1], 1) else x.strides[2]
     joined = same(pixel, depth) and window.dilation[1] == 1  # a row of the window is one run
     runs, length = (1, window.kernel[1] * depth) if joined else (window.kernel[1], depth)
-    piece = min(1 << (length - 1).bit_length(), 4 * s.target.lanes)
-    patch = Patch(window.kernel[0], runs, length, max(piece, 4), flip)
+    piece = min(1 << (length - 1).bit_length(), most)
+    patch = Patch(window.kernel[0], runs, length, max(piece, 4), x.dtype, flip)
     pairs = (window.stride, window.dilation, window.pad)
     fields = [
         *(*window.out, window.size[0], (window.size[1] - 1) * pixel + depth, *x.strides[:2]),

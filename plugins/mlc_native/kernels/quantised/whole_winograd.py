@@ -15,19 +15,19 @@ import numpy as np
 
 from mlc_ir import Array, later, same, typical, varies
 
-from ...codegen.code import I32, I64, Code, Val, Var
+from ...codegen.code import I32, I64, Code, Val
 from ...codegen.formula import CODE
 from ...codegen.kernel import Kernel, generator
 from ...planning.schedule import Argument, Schedule, ceil_div, parts, round_up, strided
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Epilogue
-from .dots import I16, INSTRUCTIONS, Dot, at, recast
+from .dots import I16, Dot, at
 from .finishing import finish_strip
+from .halves import HEIGHT, PAIR_CYCLES, TERMS, multiply_halves
 from .strips import LINE, STRIP, Strip
 
 Matrix = tuple[tuple[int, ...], ...]
-HEIGHT = 6  # of a tile
 BYTES_PER_CYCLE = 6  # that one core reads from memory
 USUAL_SIDE = 16
 
@@ -143,43 +143,16 @@ def transform_sums(scheme: Scheme, lanes: int, width: int) -> Code:
     return k
 
 
-def _add_pairs(dot: Dot, sums: Val, a: Val, b: Val) -> Val:
-    """Adds two products of 16-bit halves to each lane."""
-    k = sums.code
-    if not dot.is_real:
-        return sums + (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)
-    halves = recast(a, I16), recast(b, I16)
-    if dot.in_pairs:
-        return dot.pinned(
-            sums + k.call(f"llvm.{INSTRUCTIONS['pairs', dot.lanes][1]}", sums, *halves)
-        )
-    return k.call(f"llvm.x86.avx512.vpdpwssd.{32 * dot.lanes}", sums, sums, *halves)
-
-
 @generator
 def position_products(dot: Dot) -> Strip:
     """Each panel is a position, with rows of its own. Those, and their sums, are an odd number."""
-    k, unrolled = Strip(dot), 2
+    k = Strip(dot)
     inputs, rows = k.a, k.rows | 1
-
-    def tile(top: Val, starts: list[Val]) -> None:
-        zero = k.const(0, I32, dot.lanes)
-        sums = [Var(dot.offsets(k).convert("trunc", I32) * 0 + zero) for _ in starts]
-        with k.range(0, k.depth, 4 * unrolled, empty=False) as d:
-            fetch()
-            for i in range(0, 4 * unrolled, 4):
-                weights = dot.row(panel + d * dot.width + i * dot.width)
-                for total, start in zip(sums, starts, strict=True):
-                    total.value = _add_pairs(dot, total.value, dot.spread(start + d + i), weights)
-        for i, total in enumerate(sums):
-            place = at(k.c, I32) + (position * rows + top + i) * dot.width
-            (place + dot.offsets(k)).store(total.value)
-
-    steps = (k.rows + (HEIGHT - 1)) // HEIGHT * (k.depth // (4 * unrolled))
     with k.range(0, k.panels, empty=False) as position:
-        panel, fetch = k.b + position * k.b_panel, k.fetcher(position, steps, 2)
         k.a = inputs + position * rows * k.a_step
-        k.tiles(HEIGHT, tile)
+        sums = at(k.c, I32) + position * rows * dot.width + dot.offsets(k)
+        panel = k.b + position * k.b_panel
+        multiply_halves(k, position, panel, lambda row: sums + row * dot.width, lines=2)
     return k
 
 
@@ -216,7 +189,7 @@ def winograd(epilogue: Epilogue, dot: Dot, columns: int, scheme: Scheme) -> Kern
         b, size = weights + (strip * most + index) * k["b_panel"], k["depth"] * 2
         places = (inputs, b, products, b, b + k["b_panel"])
         steps = (2 * k["a_step"], size * dot.width, 0)
-        k.call(k.pointer("products"), None, *places, *steps, count, n * n, size)
+        k.call(k.pointer("products"), None, *places, *steps, count, n * n, k["depth"])
         with k.range(0, count, empty=False) as patch:
             source, to = products + (patch - rows) * dot.width, sums + patch * (m * m * STRIP)
             k.call(
@@ -252,7 +225,7 @@ def _schemes(dot: Dot, window: Window, depth: int, columns: int) -> list[Scheme]
     """Those that take fewer cycles than the direct method, counting bytes too, best first."""
     out = [max(typical(n), USUAL_SIDE) if varies(n) else int(n) for n in window.out]
     batch, vectors = typical(window.batch), ceil_div(columns, dot.width) * dot.vectors
-    quad, pair = (1.2, 0.65) if dot.in_pairs else (0.5, 0.5)  # cycles for a vector of each
+    quad, pair = (1.2, PAIR_CYCLES) if dot.in_pairs else (0.5, 0.5)  # cycles for a vector of each
 
     def cycles(scheme: Scheme) -> float:
         patches = batch * ceil_div(out[0], scheme.m) * ceil_div(out[1], scheme.m)
@@ -315,7 +288,7 @@ def convolve(
     exact = (each for each in _schemes(dot, window, channels, columns) if _is_exact(each, *given))
     if not (scheme := next(exact, None)):
         return False
-    m, positions, depth = scheme.m, scheme.side**2, round_up(channels, 4)
+    m, positions, depth = scheme.m, scheme.side**2, round_up(channels, TERMS)
     b, step = _transformed(s, scheme, *given, depth), (round_up(2 * depth, LINE) | LINE) // 2
     down, across = (ceil_div(size, m) for size in window.out)
     patches, size = (
