@@ -11,6 +11,7 @@ and a load, which may be less. Whether it pays depends on the CPU and the tensor
 import mlc
 
 CACHE_KEY = "1"  # with one, mlc caches plans while this plugin is installed
+TAKES_SIZES = True  # it reads no size, so one plan can serve them all
 
 
 @mlc.fusion_policy(default=False)

@@ -210,7 +210,8 @@ function highlight() {
 }
 // Graphviz has escaped the names. A box's own title would be its id.
 function showGraph() {
-  if (!picture.svg) return byId("graph").append(html("p", {}, picture.note));
+  byId("caption").append(picture.note);
+  if (!picture.svg) return;
   const drawing = new DOMParser().parseFromString(picture.svg, "image/svg+xml").documentElement;
   for (const title of drawing.querySelectorAll("title")) title.remove();
   for (const side of ["width", "height"])

@@ -61,14 +61,14 @@ def picture(
             kernels[node].append(index)
     drawn = Picture(graph, [*model.remarks, *context.remarks], dict(seconds))
     try:
-        svg = drawn.svg()
+        svg = drawn.svg(captioned=False)
     except mlc.MlcError as error:
         return {"svg": "", "note": str(error), "boxes": {}}
     boxes = {
         name: sorted({k for node in box.stands_for for k in kernels[node]}, key=lambda k: -times[k])
         for name, box in drawn.boxes.items()
     }
-    return {"svg": svg, "boxes": boxes}
+    return {"svg": svg, "note": " ".join(drawn.caption()), "boxes": boxes}
 
 
 def _nodes_of(steps: Sequence[mlc.Step], graph: mlc.Graph) -> list[list[mlc.Node]]:

@@ -47,16 +47,16 @@ class Picture:
         self.boxes = {self._id(box): box for box in layout.boxes if layout.drawn_as[box] is box}
         self._longest = max(map(self._time, self.boxes.values()), default=0)
 
-    def dot(self) -> str:
-        caption = f"label={_text(self._caption(), left=True)}"
+    def dot(self, captioned: bool = True) -> str:
+        caption = f"label={_text(self.caption(), left=True)}" if captioned else ""
         return "\n".join([HEAD, caption, *self._statements(), *self._ports(), "}\n"])
 
-    def svg(self) -> str:
+    def svg(self, captioned: bool = True) -> str:
         try:
             from pygraphviz import AGraph
         except ImportError:
             raise MlcError("an SVG picture needs Graphviz: pip install 'mlc[pictures]'") from None
-        return AGraph(string=self.dot()).draw(format="svg", prog="dot").decode()
+        return AGraph(string=self.dot(captioned)).draw(format="svg", prog="dot").decode()
 
     def _statements(self) -> Iterator[str]:
         yield from self._frames(0, len(self._layout.boxes), list(self._layout.repeats))
@@ -80,8 +80,8 @@ class Picture:
     def _is_stop(self, value: Value) -> bool:
         return value.name.rstrip(MOVED) in self._stops
 
-    def _caption(self) -> Iterator[str]:
-        yield f"{_ending(self.graph.name) or 'graph'}: {len(Box(self.graph.nodes).parts)} nodes"
+    def caption(self) -> Iterator[str]:
+        yield f"{_ending(self.graph.name) or 'graph'}: {len(Box(self.graph.nodes).parts)} nodes."
         if self._reasons:
             yield "Blue frame: a fused region."
             yield "A word on an edge: why fusion stopped there."

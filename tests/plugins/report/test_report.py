@@ -139,7 +139,7 @@ def test_a_click_leads_from_a_kernel_to_its_nodes_and_back(opened, backend):
 def test_without_graphviz_the_page_says_what_to_install(opened, monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     page = opened(chain(["y"]), PAIR)
-    assert "mlc[pictures]" in page.inner_text("#graph") and page.locator("#time rect").count()
+    assert "mlc[pictures]" in page.inner_text("#caption") and page.locator("#time rect").count()
 
 
 def test_names_stay_text_in_the_page(opened):
