@@ -55,6 +55,10 @@ class Backend(ABC):
         """The backend of one compilation. `kernel_for` finds the record that claims a node."""
         return self
 
+    def takes_rows(self, node: Node) -> bool:
+        """Whether this reduction may be in a row region, with elementwise work around it."""
+        return False
+
     def cache_key(self) -> str:
         """What its executables depend on besides the graph, such as the CPU."""
         return ""

@@ -93,6 +93,12 @@ class Context(ABC):
             return False
         return node.op.name == "fused" or self.backend.claims(node)
 
+    def reduces_rows(self, node: Node) -> bool:
+        """Whether a node is a reduction that the backend would take in a row region."""
+        is_reduction = node.op.name in ("reduce_sum", "reduce_prod", "reduce_max", "reduce_min")
+        is_taken = is_reduction and node.attrs["keepdims"] and self.claims(node)
+        return bool(is_taken and self.backend.takes_rows(node))
+
     def progress(self, message: str) -> None:
         """Say what slow work is starting."""
         log.info("%s", message)

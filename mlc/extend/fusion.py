@@ -54,16 +54,40 @@ def _fault(fused: Node, context: Context) -> str:
     if not results or len(set(results)) < len(results) or not all(v.producer for v in results):
         return "each output of its body must be the result of a node of its own"
     first, backend = body.nodes[0], f"backend {context.backend.name}"
+    reductions = [node for node in body if context.reduces_rows(node)]
     for node in body:
         name = f"{node.label!r} ({node.op.name})"
         if len(node.outputs) != 1 or not node.is_pure:
             return f"{name} has an effect, or several results"
         if not context.claims(node):
             return f"{backend} does not claim {name}. Composites are decomposed in the stage lower"
-        if ELEMENTWISE not in node.op.traits and node is not first:
-            return f"{name} is not elementwise, and only the first node need not be"
-        if ELEMENTWISE not in node.op.traits and not context.backend.takes_epilogue(node):
-            return f"{backend} takes no epilogue after {name}"
-        if node.output.shape != first.output.shape:
-            return f"{name} gives {node.output.type}, not the shape of {first.output.type}"
+        if (
+            fault := _row_fault(node, reductions)
+            if reductions
+            else _shape_fault(node, first, context)
+        ):
+            return f"{name} {fault}"
+    return ""
+
+
+def _shape_fault(node: Node, first: Node, context: Context) -> str:
+    if ELEMENTWISE not in node.op.traits and node is not first:
+        return "is not elementwise, and only the first node need not be"
+    if ELEMENTWISE not in node.op.traits and not context.backend.takes_epilogue(node):
+        return f"takes no epilogue on backend {context.backend.name}"
+    if node.output.shape != first.output.shape:
+        return f"gives {node.output.type}, not the shape of {first.output.type}"
+    return ""
+
+
+def _row_fault(node: Node, reductions: list[Node]) -> str:
+    whole, row, shape = reductions[0].operands[0], reductions[0].output, node.output.shape
+    if node in reductions:
+        is_alike = (node.operands[0].shape, shape) == (whole.shape, row.shape)
+        return "" if is_alike else f"does not reduce the shape of {whole.type} to {row.type}"
+    if ELEMENTWISE not in node.op.traits:
+        return "is not elementwise, but is in a region with a reduction"
+    sizes = zip(shape, whole.shape, row.shape, strict=False)
+    if len(shape) != whole.rank or not all(size in both for size, *both in sizes):
+        return f"gives {node.output.type}, which is not between {row.type} and {whole.type}"
     return ""

@@ -28,6 +28,11 @@ class Native(mlc.Backend):
         kernel = self.kernel_for(node) if self.claims(node) else None
         return kernel is not None and kernel.takes_epilogue
 
+    def takes_rows(self, node: mlc.Node) -> bool:
+        from .emit import reduces_rows
+
+        return reduces_rows(node, self.kernel_for)
+
     def compile(self, graph: mlc.Graph, context: mlc.Context) -> mlc.Executable:
         from .codegen.target import host
         from .emit import compile_segment

@@ -10,7 +10,7 @@ from .codegen import formula
 from .codegen.code import F32
 from .codegen.formula import KernelFor
 from .codegen.target import Target
-from .kernels import elementwise, placement
+from .kernels import elementwise, placement, reduce
 from .kernels.epilogue import Anchored
 from .planning import bands
 from .planning.link import link
@@ -31,6 +31,12 @@ def claims(node: Node, kernel_for: KernelFor) -> bool:
     return kernel_for(node) is not None and all(claims(each, kernel_for) for each in inner)
 
 
+def reduces_rows(node: Node, kernel_for: KernelFor) -> bool:
+    """Whether it is a reduction, and no plugin has a kernel of its own for it."""
+    kernel = kernel_for(node)
+    return kernel is not None and kernel.emit is reduce.reduction
+
+
 def _emit_node(s: Schedule, node: Node) -> None:
     nodes, results = [node], list(node.outputs)
     if node.op.name == "fused":
@@ -42,7 +48,9 @@ def _emit_node(s: Schedule, node: Node) -> None:
     first = nodes[0]
     kernel = s.kernel_for(first)
     assert kernel is not None
-    if ELEMENTWISE in first.op.traits:
+    if any(reduces_rows(each, s.kernel_for) for each in nodes):
+        reduce.region(s, nodes, results)
+    elif ELEMENTWISE in first.op.traits:
         elementwise.region(s, nodes, results)
     else:
         kernel.emit(s, Anchored(first, nodes[1:], results) if kernel.takes_epilogue else first)

@@ -79,12 +79,6 @@ KERNELS = [
         _gives((I32,), convolution.is_plain, _has_plain_window),
     ),
     _anchor("pool", depthwise.pool, _gives((F32, I8, U8), _has_plain_window, depthwise.can_pool)),
-    _anchor(
-        "softmax",
-        reduce.normalisation,
-        _floats(lambda n: n.attrs["axis"] in (-1, n.output.rank - 1)),
-    ),
-    _anchor("layer_norm", reduce.normalisation, _floats(lambda n: len(n.inputs) == 1)),
     # Other arithmetic.
     OpKernel(
         "attention",

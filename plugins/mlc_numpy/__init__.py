@@ -22,6 +22,9 @@ class NumpyBackend(mlc.Backend):
 
         return anchor_for(node) is not None
 
+    def takes_rows(self, node: mlc.Node) -> bool:
+        return node.operands[0].size > 0
+
     def compile(self, graph: mlc.Graph, context: mlc.Context) -> mlc.Executable:
         from .executable import NumpyExecutable
 

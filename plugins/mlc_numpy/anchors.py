@@ -9,12 +9,11 @@ import numpy as np
 
 import mlc
 
-from . import blocks, copying
+from . import blocks
 from .operands import BlockOperands
 from .runtime import Ints
 
 BLAS_SPEED = 8  # multiply-adds in the time that NumPy takes to add one element
-MAX_BLAS_SUM = 1 << 16  # longer sums need the op's own wider accumulator
 
 
 class Anchor(ABC):
@@ -152,56 +151,10 @@ class Grouped(Convolution):
         return f"convolve_groups({seen}, {w}, groups={self.attrs['groups']}, out={out})"
 
 
-class Sum(Anchor):
-    """Over adjacent axes."""
-
-    method, uses_blas = "BLAS", True
-
-    def __init__(self, node: mlc.Node) -> None:
-        super().__init__(node)
-        axes = range(self.x.rank) if self.attrs["axes"] is None else self.attrs["axes"]
-        self.axes = sorted(axis % self.x.rank for axis in axes)
-
-    def suits(self) -> bool:
-        adjacent = bool(self.axes) and self.axes[-1] - self.axes[0] < len(self.axes)
-        return adjacent and self.x.size // self.node.output.size <= MAX_BLAS_SUM
-
-    def work(self) -> float:
-        return self.x.size
-
-    def block(self, threads: int) -> Ints:
-        return self.shape
-
-    def call(self, region: BlockOperands, out: str) -> str:
-        return f"sum_axes({region.whole(self.x)}, {self.axes[0]}, {self.axes[-1]}, out={out})"
-
-
-class Softmax(Anchor):
-    def suits(self) -> bool:
-        return self.attrs["axis"] in (-1, self.x.rank - 1)
-
-    def call(self, region: BlockOperands, out: str) -> str:
-        return f"softmax_rows({region.part(self.x)}, out={out})"
-
-
-class LayerNorm(Softmax):
-    def suits(self) -> bool:
-        return super().suits() and self.shape == self.x.shape
-
-    def call(self, region: BlockOperands, out: str) -> str:
-        operands = (*self.node.inputs, None, None)[:3]
-        parts = ", ".join(region.part(value) if value else "None" for value in operands)
-        epsilon = copying.spell(region.module, self.attrs["epsilon"])
-        return f"normalize_rows({parts}, {epsilon}, out={out})"
-
-
 ANCHORS: dict[str, list[type[Anchor]]] = {
     "matmul": [Matmul],
     "convolve": [Pointwise, Dense, Depthwise, Grouped],
     "pool": [Pool],
-    "reduce_sum": [Sum],
-    "softmax": [Softmax],
-    "layer_norm": [LayerNorm],
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from .runtime import Ints
 
@@ -10,6 +11,7 @@ from .runtime import Ints
 BLOCK = 1 << 17
 ANCHORED_BLOCK = 1 << 18  # an anchor's routine runs more Python for each block
 MIN_ROWS = 384  # BLAS repacks the right operand for every block of rows
+MIN_RUN = 512
 MAX_COLUMNS = 2048
 # Work is counted in additions of one element. This much, about 0.3 ms, repays waking a thread.
 WORK_PER_THREAD = 1 << 21
@@ -30,6 +32,18 @@ def _cut(shape: Ints, count: float, threads: int) -> Ints:
 
 def elements(shape: Ints, threads: int) -> Ints:
     return _cut(shape, math.prod(shape) / BLOCK, threads)
+
+
+def whole_axes(shape: Ints, axes: Sequence[int], threads: int) -> Ints:
+    """Blocks that keep these axes whole, and cut later ones only into long runs."""
+    first = min(axes, default=len(shape))
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    cut = _cut(tuple(shape[axis] for axis in kept), math.prod(shape) / BLOCK, threads)
+    block = list(shape)
+    for axis, size in zip(kept, cut, strict=True):
+        least = math.ceil(MIN_RUN / math.prod(shape[axis + 1 :])) if axis > first else 1
+        block[axis] = min(max(size, least), shape[axis])
+    return tuple(block)
 
 
 def rows(shape: Ints, threads: int, reads: float = 1) -> Ints:

@@ -15,7 +15,7 @@ from mlc_ir import CORE_OPS, ELEMENTWISE, IMPURE, Array
 from . import copying
 from .anchors import anchor_for
 from .module import Module, comments, dtype_text, indented
-from .regions import RegionFunction, bounds
+from .regions import RegionFunction, bounds, is_row_sum
 
 VIEWS = {CORE_OPS[name] for name in ("reshape", "transpose", "slice", "broadcast")}
 
@@ -112,12 +112,16 @@ class Function:
             region = RegionFunction(
                 self.module, body.nodes, body.inputs, list(body.outputs.values())
             )
-        elif anchor_for(node) or (ELEMENTWISE in node.op.traits and len(node.outputs) == 1):
+        elif (
+            anchor_for(node)
+            or is_row_sum(node)
+            or (ELEMENTWISE in node.op.traits and len(node.outputs) == 1)
+        ):
             region = RegionFunction(self.module, [node], inputs, node.outputs)
         else:
             region = None
         if region:
-            name, method = region.define(), region.anchor.method if region.anchor else ""
+            name, method = region.define(), region.method
         elif node.op.name == "scan":
             inputs, (name, size) = [*node.operands], _define_scan(self.module, node)
             extra = [self._reserve(mlc.Type(np.uint8, (size,))).name]

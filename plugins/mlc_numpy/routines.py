@@ -97,28 +97,14 @@ def pool_axes(
     out[...] = x
 
 
-def sum_axes(x: Array, first: int, last: int, out: Array) -> None:
-    """The sum over the axes `first` to `last`. BLAS is several times as fast as `np.sum`."""
-    count = math.prod(x.shape[first : last + 1])
-    x, ones = x.reshape(math.prod(x.shape[:first]), count, -1), np.ones(count, x.dtype)
-    out[...] = (x[..., 0] @ ones if x.shape[-1] == 1 else ones @ x).reshape(out.shape)
-
-
-def softmax_rows(x: Array, out: Array) -> None:
-    np.subtract(x, x.max(-1, keepdims=True), out=out)
-    np.exp(out, out=out)
-    np.divide(out, out.sum(-1, keepdims=True), out=out)
-
-
-def normalize_rows(
-    x: Array, scale: Array | None, bias: Array | None, epsilon: float, out: Array
-) -> None:
-    np.subtract(x, x.sum(-1, keepdims=True) / x.shape[-1], out=out)
-    np.divide(out, np.sqrt(np.vecdot(out, out) / x.shape[-1] + epsilon)[..., None], out=out)
-    if scale is not None:
-        np.multiply(out, scale, out=out)
-    if bias is not None:
-        np.add(out, bias, out=out)
+def sum_axes(x: Array, runs: tuple[tuple[int, int], ...], out: Array) -> None:
+    """The sum over these ranges of axes. BLAS is several times as fast as `np.sum`."""
+    for start, stop in runs:
+        before, count, after = x.shape[:start], math.prod(x.shape[start:stop]), x.shape[stop:]
+        x, ones = x.reshape(math.prod(before), count, -1), np.ones(count, x.dtype)
+        x = x[..., 0] @ ones if x.shape[-1] == 1 else ones @ x
+        x = x.reshape(*before, *[1] * (stop - start), *after)
+    out[...] = x.reshape(out.shape)
 
 
 # A least-squares fit of atanh(erf(x)) / x in x * x on [0, 4], weighted by the effect on erf.

@@ -29,6 +29,7 @@ FREE = {
 REMEDIES = {
     "consumer": "a kernel for {op} that computes the value as it reads it",
     "reduction": "a rule that puts one kernel in the place of both this and {op}",
+    "axes": "one kernel for reductions over both sets of axes",
     "layout": "a pass that moves {op} past this node or past its own consumers",
     "broadcast": "computing it again at the larger shape, from broadcast operands",
     "bytes": "a kernel for {op} that runs before the others",

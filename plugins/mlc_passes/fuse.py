@@ -1,5 +1,8 @@
 """Groups elementwise nodes into regions, which may start at a kernel that takes an epilogue.
 
+A row region has no such kernel. It holds reductions of one shape over one set of axes, and
+elementwise nodes of that shape, of the reduced one, or of one between.
+
 One walk in node order does it. A region stays open until a node outside it reads one of its
 values. Nothing outside depends on an open region, so open regions can merge, and can run at
 the place of their last node, without making a cycle.
@@ -9,12 +12,13 @@ A fusion policy is asked only about what is legal, so it can keep nodes apart an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import mlc
 from mlc import ELEMENTWISE, Context, Graph, Node, Value
 from mlc_ir import VIEW, boundary, same
+
+from .rows import summands
 
 MAX_NODES = 128  # a larger region would be slow to compile and short of registers
 REDUCTIONS = ("reduce_", "pool", "softmax", "layer_norm")
@@ -25,6 +29,7 @@ REASONS = {
     "layout": "{consumer} changes its layout",
     "reduction": "{consumer} is a reduction",
     "consumer": "{consumer} cannot join a region",
+    "axes": "{consumer} belongs with a reduction over other axes",
     "broadcast": "{consumer} broadcasts it to a larger shape",
     "cycle": "{consumer} cannot run yet when {cause} needs this region",
     "kernel": "{consumer} is already the epilogue of another kernel",
@@ -33,6 +38,7 @@ REASONS = {
     "policy": "the fusion policy {cause} keeps {consumer} out",
 }
 Refusal = tuple[str, str]  # a reason, and its cause
+Rows = tuple[tuple[int, ...], tuple[int, ...]]  # a shape, and what it is reduced to
 
 
 @dataclass(eq=False)
@@ -42,6 +48,7 @@ class FusionGroup:
     nodes: list[Node]
     last: Node  # where it will run
     anchored: bool = False
+    rows: Rows | None = None
     reader: Node | None = None  # the first outside it. Until there is one, it is open
     sealed: bool = False  # read by a node with an effect, which later work must not overtake
 
@@ -53,9 +60,9 @@ class FusionGroup:
 @mlc.graph_pass("fuse")
 def fuse(graph: Graph, context: Context) -> None:
     """Fuse elementwise regions and epilogues, and say why each one ends."""
-    grouping = _Grouping(graph, context.fusion_policies)
+    grouping = _Grouping(graph, context)
     for node in graph:
-        grouping.add(node, context)
+        grouping.add(node)
     groups = list(dict.fromkeys(grouping.group_of.values()))
     for group in groups:
         group.nodes = grouping.in_order(group.nodes)
@@ -66,22 +73,27 @@ def fuse(graph: Graph, context: Context) -> None:
 
 
 class _Grouping:
-    def __init__(self, graph: Graph, policies: Mapping[str, Callable[..., object]]) -> None:
+    def __init__(self, graph: Graph, context: Context) -> None:
         self.group_of: dict[Node, FusionGroup] = {}
         self.refusals: dict[tuple[Value, Node], Refusal] = {}  # by the value and its reader
-        self._position, self._policies = {node: i for i, node in enumerate(graph)}, policies
         self._last_anchor = -1  # its position
+        self._position, self._context = {node: i for i, node in enumerate(graph)}, context
+        self._summands = summands(graph, context)
 
     def in_order(self, nodes: list[Node]) -> list[Node]:
         """As in a region's body: the anchor, then the rest as in the graph."""
-        return sorted(nodes, key=lambda n: (ELEMENTWISE in n.op.traits, self._position[n]))
+        anchors = {group.nodes[0] for n in nodes if (group := self.group_of[n]).anchored}
+        return sorted(nodes, key=lambda n: (n not in anchors, self._position[n]))
 
-    def add(self, node: Node, context: Context) -> None:
-        producers = (value.producer for value in node.operands)
+    def add(self, node: Node) -> None:
+        producers, context = (value.producer for value in node.operands), self._context
         feeding = list({self.group_of[p]: None for p in producers if p in self.group_of})
         if len(node.outputs) == 1 and node.is_pure and context.claims(node):
             if ELEMENTWISE in node.op.traits:
-                self.group_of[node] = self._join(node, feeding)
+                self.group_of[node] = self._join(node, feeding, None)
+            elif context.reduces_rows(node):
+                rows = node.operands[0].shape, node.output.shape
+                self.group_of[node] = self._join(node, feeding, rows)
             elif context.backend.takes_epilogue(node):
                 self.group_of[node] = FusionGroup([node], node, anchored=True)
                 self._last_anchor = self._position[node]
@@ -90,13 +102,13 @@ class _Grouping:
                 other.reader = other.reader or node
                 other.sealed |= not node.is_pure
 
-    def _join(self, node: Node, feeding: list[FusionGroup]) -> FusionGroup:
+    def _join(self, node: Node, feeding: list[FusionGroup], rows: Rows | None) -> FusionGroup:
         # A node that reads nothing else that is computed can run early, with a closed region.
         inside = all(v.producer is None or v.producer in self.group_of for v in node.operands)
         can_move = inside and len(feeding) == 1 and not feeding[0].sealed
         group = None
-        for other in sorted(feeding, key=lambda each: not each.anchored):
-            if refusal := self._refusal(node, other, group, can_move):
+        for other in sorted(feeding, key=lambda each: (not each.anchored, not each.rows)):
+            if refusal := self._refusal(node, other, group, can_move, rows):
                 for value in node.operands:
                     if value.producer and self.group_of.get(value.producer) is other:
                         self.refusals[value, node] = refusal
@@ -104,20 +116,26 @@ class _Grouping:
                 group.nodes += other.nodes
                 self.group_of.update(dict.fromkeys(other.nodes, group))
             else:
-                group = other
+                group, rows = other, rows or other.rows
         group = group or FusionGroup([], node)
+        group.rows = rows
         group.nodes.append(node)
         if not group.reader:
             group.last = node
         return group
 
     def _refusal(
-        self, node: Node, other: FusionGroup, joined: FusionGroup | None, can_move: bool
+        self,
+        node: Node,
+        other: FusionGroup,
+        joined: FusionGroup | None,
+        can_move: bool,
+        rows: Rows | None,
     ) -> Refusal | None:
         """Why a node cannot be with `other`, beside what it has `joined`. Policies come last."""
         company = other.nodes + (joined.nodes if joined else [])
-        if not same(other.shape, node.output.shape):
-            return "broadcast", ""
+        if reason := self._misfit(node, other, joined, rows):
+            return reason, ""
         if len(company) >= MAX_NODES:
             return "size", ""
         if _widens_bytes(node) and self._position[other.last] < self._last_anchor:
@@ -126,10 +144,39 @@ class _Grouping:
             return "cycle", _named(other.reader)
         if joined and other.anchored:
             return "kernel", ""
-        for name, policy in self._policies.items():
+        for name, policy in self._context.fusion_policies.items():
             if not policy(node, tuple(self.in_order(company))):
                 return "policy", name
         return None
+
+    def _misfit(
+        self, node: Node, other: FusionGroup, joined: FusionGroup | None, rows: Rows | None
+    ) -> str:
+        """`rows` are those of the node, or of what it has joined."""
+        if rows and other.rows and not same(rows, other.rows):
+            return "axes"
+        if not (rows := rows or other.rows):
+            if not same(other.shape, node.output.shape):
+                return "broadcast"
+            return "reduction" if self._waits(node, other) else ""
+        if other.anchored:
+            return "reduction"
+        if not _fits(node.output.shape, rows) or not (other.rows or _fits(other.shape, rows)):
+            return "broadcast"
+        if other.reader and not other.rows:
+            return "reduction"  # what follows it could not run as early
+        return "kernel" if joined and joined.anchored else ""
+
+    def _waits(self, node: Node, other: FusionGroup) -> bool:
+        """A square for a norm does best with its sum, if its operand is stored in any case."""
+        read = [v for v in node.operands if self.group_of.get(v.producer) is other]  # type: ignore[arg-type]
+        is_stored = all(any(user not in self._summands for user, _ in v.uses) for v in read)
+        return node in self._summands and is_stored and bool(other.anchored or other.reader)
+
+
+def _fits(shape: tuple[int, ...], rows: Rows) -> bool:
+    sizes = zip(shape, *rows, strict=False)
+    return len(shape) == len(rows[0]) and all(same(n, a) or same(n, b) for n, a, b in sizes)
 
 
 def _widens_bytes(node: Node) -> bool:

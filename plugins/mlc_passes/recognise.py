@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,15 +15,10 @@ from .sensitivity import risks_in
 from .simplify import merge_duplicates
 
 EXACTLY, SIX_DIGITS = 0.0, 2e-6  # tolerances for a pattern's constants
-Pattern = Callable[..., Value]
 
 
 def _is_float(x: Value) -> bool:
     return x.dtype in (np.float32, np.float64)
-
-
-def _is_scalar(value: Value) -> bool:
-    return value.const is not None and value.size == 1
 
 
 @mlc.rule(lambda op, x: x**2, tolerance=EXACTLY)
@@ -46,35 +39,6 @@ def times_one(op: Builder, x: Value) -> Value:
 @mlc.rule(lambda op, x, *, to: op.cast(x, to=to), when=lambda x, to: x.dtype == to)
 def same_cast(op: Builder, x: Value) -> Value:
     return x
-
-
-@mlc.rule(
-    lambda op, x, g, b, *, axis, eps: op.layer_norm(x, g, b, axis=axis, epsilon=eps),
-    lambda op, x, g, *, axis, eps: op.layer_norm(x, g, axis=axis, epsilon=eps),
-)
-def bare_layer_norm(
-    op: Builder, x: Value, g: Value, axis: int, eps: float, b: Value | None = None
-) -> Value:
-    """The scale and the bias come back as an epilogue."""
-    y = op.layer_norm(x, axis=axis, epsilon=eps) * g
-    return y if b is None else y + b
-
-
-def _normalised(finish: Callable[[Builder, Value, Value], Value]) -> Pattern:
-    def pattern(op: Builder, x: Value, eps: Value, *, axes: Any) -> Value:
-        centred = x - op.reduce_mean(x, axes=axes)
-        return finish(op, centred, op.sqrt(op.reduce_mean(centred * centred, axes=axes) + eps))
-
-    return pattern
-
-
-@mlc.rule(
-    _normalised(lambda op, centred, deviation: centred / deviation),
-    _normalised(lambda op, centred, deviation: centred * op.reciprocal(deviation)),
-    when=lambda x, eps, axes: _is_float(x) and _is_scalar(eps) and axes in ((-1,), (x.rank - 1,)),
-)
-def layer_norm(op: Builder, x: Value, eps: Value) -> Value:
-    return op.layer_norm(x, epsilon=float(eps.array.item()))
 
 
 @mlc.rule(lambda op, x: x * op.sigmoid(x), when=_is_float)
@@ -117,17 +81,13 @@ def _with_other_zeros(graph: Graph) -> list[Rule]:
     return [mish, tanh_gelu]
 
 
-canonicalise = mlc.rewrite_pass(
-    "canonicalise", [square, cube, times_one, same_cast, bare_layer_norm], "lower"
-)
-# These do the arithmetic that the model spells out.
-_STRUCTURES = [layer_norm, *attention.RULES]
+canonicalise = mlc.rewrite_pass("canonicalise", [square, cube, times_one, same_cast], "lower")
 
 
 @mlc.graph_pass("lower", after=["canonicalise"])
 def recognise(graph: Graph, context: Context) -> None:
-    """Recognise LayerNorm, attention, Mish, SiLU and GELU."""
+    """Recognise attention, Mish, SiLU and GELU."""
     merge_duplicates.run(graph, context)
     # These use another formula for the same function.
     activations = [] if context.options.exact else [silu, gelu, *_with_other_zeros(graph)]
-    mlc.rewrite_pass("recognise", _STRUCTURES + activations).run(graph, context)
+    mlc.rewrite_pass("recognise", attention.RULES + activations).run(graph, context)

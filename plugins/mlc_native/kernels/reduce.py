@@ -1,198 +1,202 @@
-"""Reductions, and the kernels that normalise rows: softmax and LayerNorm."""
+"""Launches row regions: reductions over one set of axes, with the elementwise work around them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from mlc import Node
-from mlc_ir import later, same, varies
+from mlc import Node, Value
+from mlc_ir import later, same, typical, varies
 
-from ..codegen import vector_math
-from ..codegen.code import F32, Code, Dtype, Val, Var, bundle
-from ..codegen.formula import CODE
-from ..codegen.kernel import Kernel, generator
-from ..planning.schedule import Schedule, ceil_div, is_ragged, parts, strided
-from ..planning.tensor import Tensor
-from .elementwise import as_rows
-from .epilogue import Anchored, Epilogue
+from ..planning.schedule import Argument, Schedule, ceil_div, is_ragged, round_up
+from ..planning.tensor import Ints, Tensor, coalesce
+from .elementwise import copy
+from .rows import LINES, MAX_RUN, Rows, across_rows, along_rows, saved_in
+from .sweeps import KINDS, Sweep, Term, sweeps_of, terms_of
 
-# Each reduction's elementwise op, and what it starts from.
-KINDS = {
-    "reduce_sum": ("add", 0.0),
-    "reduce_prod": ("mul", 1.0),
-    "reduce_max": ("maximum", -math.inf),
-    "reduce_min": ("minimum", math.inf),
-}
-MAX_RUN = 1024  # additions into one accumulator; longer sums go in stages, which errs less
-CHAINS = 4  # accumulators, to hide an addition's latency
+MIN_SPLIT = 1 << 16  # elements. Sharing fewer among threads does not repay the further launches
+MAX_SAVED = 1 << 17  # elements of a row for which scratch holds values between sweeps
+MAX_GROUP = 256  # neighbouring columns in one row
+MAX_WIDTH = 1024  # columns in a block
+BLOCK = 1 << 15  # elements in a block, where narrowing it can keep it in the cache
+Loop = tuple[int, Ints]  # its size, and each tensor's stride
 
 
-def _neutral(kind: str, dtype: Dtype) -> float:
-    start = KINDS[kind][1]
-    if dtype.kind == "f" or math.isfinite(start):
-        return start
-    return np.iinfo(dtype).max if start > 0 else np.iinfo(dtype).min
+@dataclass
+class Nest:
+    """The loops that walk all tensors of a region. With `columns`, vectors go across rows."""
+
+    rows: list[Loop]
+    planes: list[Loop]
+    length: Loop
+    columns: Loop | None = None
+    group: int = 1
+
+    @staticmethod
+    def of(tensors: Sequence[Tensor], reduced: Sequence[int], inner: Sequence[int]) -> Nest:
+        """`inner` is the axes that may be columns."""
+        shape, still = tensors[0].shape, (1, (0,) * len(tensors))
+
+        def loops(axes: Sequence[int]) -> list[Loop]:
+            strides = [tuple(t.strides[axis] for axis in axes) for t in tensors]
+            return coalesce([shape[axis] for axis in axes], strides)
+
+        kept = [axis for axis in range(len(shape)) if axis not in reduced]
+        rows, (*planes, length) = loops(kept), loops(reduced) or [still]
+        grouped = [axis for axis in inner if axis in reduced]
+        if grouped and len(columns := loops(inner)) == 1:
+            *planes, length = loops([axis for axis in reduced if axis not in inner])
+            rows = loops([axis for axis in kept if axis not in inner])
+            return Nest(rows, planes, length, columns[0], math.prod(shape[a] for a in grouped))
+        if inner and not grouped:
+            return Nest(rows[:-1], planes, length, rows[-1])
+        return Nest(rows, planes, length)
+
+    def arguments(self) -> dict[str, Argument]:
+        named: dict[str, Argument] = {f"line{i}": n for i, n in enumerate(self.length[1])}
+        for name, loops in ("row", self.rows), ("plane", self.planes):
+            for loop, (size, steps) in enumerate(reversed(loops)):
+                named[f"{name}_size{loop}"] = size
+                named |= {f"{name}{i}_{loop}": step for i, step in enumerate(steps)}
+        return named | {"length": self.length[0], "planes": _count(self.planes)}
 
 
-def fold_row(
-    k: Code,
-    kind: str,
-    count: Val,
-    lanes: int,
-    term: Callable[[Val, Val | None], Val],
-    dtype: Dtype = F32,
-) -> Val:
-    """Reduce `term(index, mask)` over a row. Every lane holds the result."""
-    combine, start = CODE[KINDS[kind][0]], k.const(_neutral(kind, dtype), dtype, lanes)
-    chains, whole = Var(bundle([start] * CHAINS)), count & -(CHAINS * lanes)
-    with k.range(0, whole, CHAINS * lanes) as i:
-        chains.value = combine(
-            chains.value, term(bundle(i + lanes * n for n in range(CHAINS)), None)
-        )
-    a, b, c, d = chains.value
-    total = Var(combine(combine(a, b), combine(c, d)))
-    with k.range(whole, count, lanes) as i:
-        mask = k.first(count - i, lanes)
-        total.value = combine(total.value, k.select(mask, term(i, mask), start))
-    return k.across(total.value, combine)
-
-
-@generator
-def reduce(kind: str, dtype: Dtype, lanes: int, vectors: int, along_rows: bool) -> Kernel:
-    """[outer, length, inner] to [outer, pieces, inner]. Along rows, `inner` is 1."""
-    k, op, start = Kernel(), KINDS[kind][0], _neutral(kind, dtype)
-    with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
-        line, left = item // k["blocks"], item % k["blocks"] * (vectors * lanes)
-        outer, piece = line // k["pieces"], line % k["pieces"]
-        first, last = k.share(piece, k["pieces"], k["length"])
-        x = k.pointer("x", dtype) + outer * k["x_outer"] + first * k["x_step"] + left
-        out = k.pointer("out", dtype) + outer * k["out_outer"] + piece * k["inner"] + left
-        if along_rows:
-            total = fold_row(
-                k, kind, last - first, lanes, lambda i, m: (x + i).load(lanes, m), dtype
-            )
-            out.store(total.shuffle([0]))
-        else:
-            columns = bundle(k.const(lanes * v) for v in range(vectors))
-            mask = k.first(k["inner"] - left, lanes) if vectors == 1 else None
-            sums = Var(bundle([k.const(start, dtype, lanes)] * vectors))
-            with k.range(0, last - first) as row:
-                value = (x + row * k["x_step"] + columns).load(lanes, mask)
-                sums.value = CODE[op](sums.value, value)
-            (out + columns).store(sums.value, mask)
-    return k
+def _count(loops: Sequence[Loop]) -> int:
+    return math.prod(size for size, _ in loops)
 
 
 def reduction(s: Schedule, node: Node) -> None:
-    x, lanes = s.tensor(node.operands[0]), s.target.lanes
-    rank, axes = len(x.shape), node.attrs["axes"]
-    gone = sorted(axis % rank for axis in (range(rank) if axes is None else axes))
-    kept = [axis for axis in range(rank) if axis not in gone]
-    before = [axis for axis in kept if gone and axis < gone[-1]]
-    groups = (before, gone, kept[len(before) :])
-    outer, length, inner = (math.prod(x.shape[axis] for axis in group) for group in groups)
-    x = x.transposed([axis for group in groups for axis in group])
-    along_rows = same(inner, 1)
-    x = as_rows(s, x, (outer, length) if along_rows else (outer, length, inner))
-    vectors = max(v for v in range(1, 9) if v == 1 or not is_ragged(inner, v * lanes))
-    blocks, out = ceil_div(inner, vectors * lanes), None
-    kernel, is_first = reduce(node.op.name, x.dtype, lanes, vectors, along_rows), True
-    while out is None:
-        cycles, run = outer * (20 + length * inner / lanes), MAX_RUN * (lanes if along_rows else 1)
-        threads = 1 if x.buffer in s.by_columns else s.threads
-        pieces = later(_pieces, threads, cycles, outer, length, run)
-        # A length that varies takes two stages, whatever it is.
-        is_last = not is_first if varies(length) else varies(pieces) and length <= run
-        if is_last or same(pieces, 1):
-            pieces = 1
-            to = out = s.result(node.output, lambda tensor: tensor.rows((outer, inner)))
-        else:
-            to = Tensor.new(x.dtype, (outer, pieces, inner))
-        items = outer * pieces * blocks
-        tasks = s.parts(cycles * (4 if x.buffer in s.by_columns else 2), items)
-        tensors = strided("x", x, "outer", "step") | strided("out", to, "outer")
-        s.launch(
-            "reduction",
-            kernel,
-            tasks,
-            0,
-            tensors,
-            length=length,
-            pieces=pieces,
-            inner=inner,
-            items=items,
-            blocks=blocks,
-        )
-        x, length, is_first = to, pieces, False
+    region(s, [node], node.outputs)
 
 
-def _pieces(threads: int, cycles: float, outer: int, length: int, run: int) -> int:
-    is_shared = outer < threads and length >= 32 * threads
-    shares = min(parts(threads, 2 * cycles, length), threads) if is_shared else 1
-    return max(ceil_div(length, run), shares)
+def region(s: Schedule, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+    first = next(node for node in nodes if node.op.name in KINDS)
+    shape, axes = first.operands[0].shape, first.attrs["axes"]
+    gone = range(len(shape)) if axes is None else [axis % len(shape) for axis in axes]
+    long = [axis for axis, size in enumerate(shape) if not same(size, 1)]
+    reduced = [axis for axis in long if axis in gone]
+    inner = _inner_axes(shape, long, reduced)
+
+    def is_steady(tensor: Tensor) -> bool:
+        return all(same(tensor.broadcast(shape).strides[axis], 0) for axis in reduced)
+
+    def has_vectors(tensor: Tensor) -> bool:
+        strides = tensor.broadcast(shape).strides
+        return all(same(strides[axis], 0) or same(strides[axis], 1) for axis in long[-1:])
+
+    def operand(value: Value) -> Tensor:
+        tensor = _spread(s, value, shape, inner if {*inner} & {*reduced} else ())
+        is_ready = has_vectors(tensor)
+        return tensor if is_ready else copy(s, tensor, Tensor.new(tensor.dtype, tensor.shape))
+
+    def result(value: Value) -> Tensor:
+        row = [1 if axis in gone else size for axis, size in enumerate(shape)]
+        own = value.shape if first.attrs["keepdims"] else row
+        return s.result(value, lambda t: t.split(own) if has_vectors(t.split(own)) else None)
+
+    terms, inputs = terms_of(nodes, s.kernel_for, lambda value: is_steady(s.tensor(value)))
+    tensors = [t.broadcast(shape) for t in (*map(operand, inputs), *map(result, results))]
+    stores = [([*terms].index(value), i) for i, value in enumerate(results, len(inputs))]
+    # With nothing to reduce, every result is one for each element.
+    by_row = [store for store in stores if reduced and is_steady(tensors[store[1]])]
+    by_element = [store for store in stores if store not in by_row]
+    _launch(s, Nest.of(tensors, reduced, inner), tensors, (*terms.values(),), by_element, by_row)
 
 
-def exponentiate(k: Code, row: Val, count: Val, lanes: int, term: Callable[..., Val]) -> Val:
-    """Store exp(term - its maximum) in `row`, and return one over the sum."""
-
-    def power(i: Val, mask: Val | None) -> Val:
-        value = vector_math.exp(term(i, mask) - peak)
-        (row + i).store(value, mask)
-        return value
-
-    peak = fold_row(k, "reduce_max", count, lanes, term)
-    return 1 / fold_row(k, "reduce_sum", count, lanes, power)
+def _inner_axes(shape: Ints, long: list[int], reduced: list[int]) -> list[int]:
+    """The kept axes after the last reduced one. Or those around a group, as of channels."""
+    kept = [axis for axis in long if axis not in reduced]
+    before = [axis for axis in reduced if kept and axis < kept[-1]]
+    inner = [axis for axis in long if axis > max(before, default=-1)]
+    group = math.prod(shape[axis] for axis in inner if axis in reduced)
+    return inner if same(group, 1) or (before and not varies(group) and group <= MAX_GROUP) else []
 
 
-def _softmax(k: Kernel, x: Val, lanes: int) -> Callable[[Val, Val | None], Val]:
-    scale = exponentiate(k, k.scratch, k["columns"], lanes, lambda i, m: (x + i).load(lanes, m))
-    return lambda i, mask: (k.scratch + i).load(lanes) * scale
+def _spread(s: Schedule, value: Value, shape: Ints, axes: Sequence[int]) -> Tensor:
+    """Its tensor, repeated along all these axes if it now is along only some."""
+    own = (1,) * (len(shape) - value.rank) + value.shape
+    if len({same(own[axis], 1) for axis in axes}) < 2:
+        return s.tensor(value)
+    wide = [size if axis in axes else own[axis] for axis, size in enumerate(shape)]
+    if value.const is not None and not varies(wide):
+        return Tensor.of(np.broadcast_to(value.const, wide))
+    return copy(s, s.tensor(value), Tensor.new(value.dtype, wide))
 
 
-def _layer_norm(k: Kernel, x: Val, lanes: int) -> Callable[[Val, Val | None], Val]:
-    """The variance is that of the centred values: mean(x^2) - mean(x)^2 would cancel."""
+def _launch(
+    s: Schedule,
+    nest: Nest,
+    tensors: list[Tensor],
+    terms: tuple[Term, ...],
+    by_element: list[tuple[int, int]],
+    by_row: list[tuple[int, int]],
+) -> None:
+    lanes, length, count = s.target.lanes, nest.length[0], _count(nest.rows)
+    extent, steps = nest.columns or nest.length
+    size = tensors[0].size
+    by_columns = any(tensor.buffer in s.by_columns for tensor in tensors)
+    is_split = (
+        typical(count) < s.threads
+        and typical(size) >= MIN_SPLIT
+        and typical(length) >= LINES * s.threads
+        and not (nest.columns and (by_columns or typical(extent) >= MAX_WIDTH * s.threads))
+    )
+    is_plain = not (nest.columns or nest.planes or is_split)
+    sweeps = sweeps_of(terms, by_element, by_row, is_plain and typical(length) <= MAX_SAVED)
+    unroll = 4 if not nest.columns or not is_ragged(extent, 4 * lanes) else 2
+    rows = Rows(
+        terms=terms,
+        tensors=tuple((t.dtype, int(same(n, 1))) for t, n in zip(tensors, steps, strict=True)),
+        row_loops=len(nest.rows),
+        plane_loops=len(nest.planes),
+        lanes=lanes,
+        unroll=unroll,
+        tails=(is_ragged(extent, lanes * unroll), is_ragged(extent, lanes)),
+        is_long=not is_plain or varies(length) or length > MAX_RUN,
+        is_split=is_split,
+        is_grouped=nest.group > 1,
+    )
+    pieces = s.threads if is_split else 1
+    width, room, slots = extent, lanes if is_split else round_up(length, 16), len(saved_in(sweeps))
+    if nest.columns:
+        step = math.lcm(nest.group, lanes * unroll, 16)
+        width = room = later(_width, s.threads, count * pieces, size // count, extent, step)
+        slots = sum(bool(term.kind) for term in terms)
+    blocks = ceil_div(extent, width) if nest.columns else 1
+    arguments = nest.arguments() | {f"at{i}": tensor for i, tensor in enumerate(tensors)}
+    arguments.update(columns=extent, width=width, blocks=blocks, group=nest.group, room=room)
+    piece = round_up(ceil_div(length, pieces), 1 if nest.columns else lanes * unroll)
+    arguments.update(pieces=pieces, piece=piece)
+    for n in (n for n, term in enumerate(terms) if term.kind and is_split):
+        arguments[f"partial{n}"] = Tensor.new(rows.total_dtype(n), (count * blocks * pieces, room))
+    for stage in _stages(sweeps) if is_split else [(*sweeps,)]:
+        parts = pieces if stage[0].has_loop else 1
+        items = count * blocks * parts
+        cost = sum(_cost(terms, sweep) for sweep in stage)
+        tasks = s.parts(items * 40 * len(stage) + size * cost / lanes, items)
+        kernel = (across_rows if nest.columns else along_rows)(rows, stage)
+        s.launch("reduction", kernel, tasks, 2 * slots * room, arguments, items=items, parts=parts)
 
-    def mean(term: Callable[[Val, Val | None], Val]) -> Val:
-        total = fold_row(k, "reduce_sum", k["columns"], lanes, term)
-        return total / k["columns"].convert("sitofp", F32)
 
-    def square(i: Val, mask: Val | None) -> Val:
-        centred = (x + i).load(lanes, mask) - centre
-        return centred * centred
-
-    centre = mean(lambda i, mask: (x + i).load(lanes, mask))
-    scale = 1 / k.intrinsic("sqrt", mean(square) + k.real("epsilon"))
-    return lambda i, mask: ((x + i).load(lanes, mask) - centre) * scale
+def _stages(sweeps: list[Sweep]) -> list[tuple[Sweep, ...]]:
+    """A launch ends with each sweep that reduces."""
+    return [(sweep,) for sweep in sweeps if sweep.totals] + [
+        tuple(sweep for sweep in sweeps if not sweep.totals)
+    ]
 
 
-NORMALISERS = {"softmax": _softmax, "layer_norm": _layer_norm}
+def _cost(terms: Sequence[Term], sweep: Sweep) -> float:
+    """In cycles for each vector."""
+    formulas = [terms[n].formula for n in sweep.moving if n not in sweep.restored]
+    return sum(f.cost / 2 if f else 2 for f in formulas) + 2 * len(sweep.stores) * sweep.has_loop
 
 
-@generator
-def normalise(op: str, epilogue: Epilogue, lanes: int) -> Kernel:
-    k = Kernel()
-    with k.range(*k.share(k.task, k["tasks"], k["rows"])) as row:
-        value = NORMALISERS[op](k, k.pointer("x") + row * k["x_row"], lanes)
-        k.vectors(
-            k["columns"],
-            lanes,
-            epilogue.ragged,
-            lambda i, m: epilogue.write(k, value(i, m), 0, row, i, m),
-        )
-    return k
-
-
-def normalisation(s: Schedule, region: Anchored) -> None:
-    node, lanes = region.anchor, s.target.lanes
-    columns = math.prod(node.output.shape[node.attrs["axis"] :])
-    rows = node.output.size // columns
-    x: Tensor = as_rows(s, s.tensor(node.operands[0]), (rows, columns))
-    epilogue, finish = region.bind(s, lambda tensor: tensor.reshaped((1, rows, columns)), lanes)
-    tasks = s.parts(rows * (80 + 8 * columns / lanes), rows)
-    arguments = strided("x", x, "row") | finish
-    arguments.update(rows=rows, epsilon=float(node.attrs.get("epsilon", 0)))
-    kernel = normalise(node.op.name, epilogue, lanes)
-    s.launch(node.op.name, kernel, tasks, columns + lanes, arguments)
+def _width(threads: int, items: int, size: int, columns: int, step: int) -> int:
+    """Of a block of columns: as wide as leaves work for each thread, and may stay in the cache."""
+    blocks = max(ceil_div(columns, MAX_WIDTH), ceil_div(threads, items))
+    if size // columns * 128 <= BLOCK:
+        blocks = max(blocks, ceil_div(size, BLOCK))
+    return round_up(ceil_div(columns, blocks), step)

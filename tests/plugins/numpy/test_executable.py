@@ -160,7 +160,7 @@ def test_export_names_the_node_that_it_cannot_write(tmp_path, caplog):
 def test_segments_share_their_working_memory():
     def build(op, x):
         for _ in range(12):  # the interpreter runs `coarse`, which ends a segment
-            x = op.emit(coarse, [op.softmax(op.softmax(x, axis=-1), axis=-1)])[0]
+            x = op.emit(coarse, [op.softmax(op.softmax(x, axis=-1), axis=-2)])[0]
         return x
 
     graph, feed = make(build)

@@ -47,7 +47,10 @@ CASES = {
     "a block is one kernel": (BLOCK, ["convolve add maximum add"]),
     "mish": (MISH.format(1), ["mish"]),
     "nearly mish": (MISH.format(1.000001), ["exp add log tanh mul"]),
-    "layer norm": (NORM.format("axes=[-1]"), ["layer_norm"]),
+    "layer norm": (
+        NORM.format("axes=[-1]"),
+        ["reduce_sum div sub mul reduce_sum div add sqrt div mul"],
+    ),
     "broadcasting and several outputs": (
         """(%x: f32[3,4], %r: f32[4], %c: f32[3,1]) {
         %a = add(%x, %r) %b = mul(%a, %c) %d = exp(%a) return %a, %b, %d }""",
@@ -58,8 +61,9 @@ CASES = {
         ["exp", "matmul add"],
     ),
     "no cycle through a reduction": (
-        "(%x: f32[4,4]) { %a = exp(%x) %s = reduce_sum(%a) %y = div(%a, %s) return %y }",
-        ["exp", "reduce_sum", "div"],
+        """(%x: f32[4,4]) { %a = exp(%x) %s = reduce_sum(%a, axes=[0]) %t = reduce_sum(%a, axes=[1])
+        %d = add(%s, %t) %y = div(%a, %d) return %y }""",
+        ["exp reduce_sum", "reduce_sum add div"],
     ),
     "a concatenation costs nothing": (
         "(%x: f32[4,4]) { %a = exp(%x) %b = neg(%x) %y = concat(%a, %b, axis=1) return %y }",
@@ -104,11 +108,6 @@ CASES = {
 def test_kernels(name):
     text, expected = CASES[name]
     assert kernels(text) == expected
-
-
-@pytest.mark.parametrize("attrs", ["axes=[0]", "axes=[-1], keepdims=false"])
-def test_what_only_looks_like_layer_norm_is_left_alone(attrs):
-    assert "layer_norm" not in kernels(NORM.format(attrs))
 
 
 def test_exact_keeps_the_models_own_formulas():
@@ -173,7 +172,7 @@ def test_a_kernel_remembers_its_source_nodes():
     ("reason", "tail"),
     [
         ("consumer", '%y = matmul(%a, %x) @"blocker"'),
-        ("reduction", '%y = reduce_max(%a) @"blocker"'),
+        ("axes", '%m = reduce_min(%a, axes=[0]) %b = reduce_max(%a) @"blocker" %y = add(%m, %b)'),
         ("layout", '%y = slice(%a, axis=0, stop=1) @"blocker"'),
         ("broadcast", '%y = add(%a, %big) @"blocker"'),
         ("cycle", '%m = matmul(%a, %x) %y = add(%a, %m) @"blocker"'),
@@ -184,7 +183,7 @@ def test_each_edge_that_leaves_a_region_has_its_reason(reason, tail):
     facts = [r.facts for r in plan.remarks if r.kind == "boundary"]
     edges = {(f["tensor"], f["reason"], f["blocker"], f["bytes"]) for f in facts}
     assert ("a", reason, "blocker", 64) in edges
-    assert reason == "layout" or reason == "reduction" or ("y", "output") in {e[:2] for e in edges}
+    assert reason == "layout" or ("y", "output") in {e[:2] for e in edges}
 
 
 def test_duplicates_merge_but_near_duplicates_stay():

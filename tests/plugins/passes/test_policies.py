@@ -113,7 +113,10 @@ def by_hand(choose):
     ("body", "fault"),
     [
         ("%a = exp(%x) %y = matmul(%a, %a)", r"\(matmul\) is not elementwise"),
-        ("%a = reduce_max(%x) %y = exp(%a)", r"takes no epilogue after .*\(reduce_max\)"),
+        ("%a = concat(%x, %x, axis=0) %y = exp(%a)", r"\(concat\) takes no epilogue"),
+        ("%a = reduce_max(%x, axes=[0]) %y = reduce_max(%a)", "does not reduce the shape of"),
+        ("%a = matmul(%x, %x) %y = reduce_max(%a)", "but is in a region with a reduction"),
+        ("%a = reduce_max(%x, axes=[0]) %b = exp(%row) %y = add(%a, %b)", "is not between"),
         ("%a = exp(%row) %y = add(%a, %x)", r"gives f32\[4,4], not the shape of f32\[4]"),
     ],
 )

@@ -7,7 +7,7 @@ from mlc.cli import main
 BRANCHES = """graph(%x: f32[4,4]) {
   %a = exp(%x) @"exp"
   %square = mul(%a, %a) @"square"
-  %sum = reduce_sum(%a) @"sum"
+  %sum = matmul(%a, %x) @"sum"
   %b = tanh(%square) @"tanh"
   %c = neg(%b) @"neg"
   %d = abs(%b) @"abs"
@@ -62,7 +62,7 @@ def test_explain_says_what_fusion_did(stops, backend):
     ]
     assert first["fusion"] == "stored (64 bytes), and its region goes on"
     assert [(e["reason"], e["blocker"], e["bytes"]) for e in first["edges"]] == [
-        ("reduction", "sum", 64)
+        ("consumer", "sum", 64)
     ]
     assert second["fusion"].startswith("never stored")
 
@@ -70,12 +70,12 @@ def test_explain_says_what_fusion_did(stops, backend):
 FATES = """graph(%x: f32[n,64], %small: f32[4]) {
   %sizes = shape(%x) %count = mul(%sizes, 2) @"count" %up = add(%count, 1) %down = sub(%count, 1)
   %idle = exp(%x) @"idle" %i1 = neg(%idle) %i2 = abs(%idle)
-  %s = exp(%small) @"cheap" %s1 = reduce_max(%s) %s2 = reduce_min(%s)
+  %s = exp(%small) @"cheap" %s1 = reduce_max(%s) %s2 = matmul(%s, %small)
   %a = tanh(%x) @"first" %a1 = reduce_sum(%a) @"sum" %a2 = reduce_sum(%a, axes=[0])
   %b = erf(%x) @"second" %b1 = reduce_sum(%b) %b2 = reduce_sum(%b, axes=[0])
   %twin = erf(%x) @"twin" %t1 = reduce_sum(%twin) %t2 = reduce_sum(%twin, axes=[0])
   %kept = cast(%x, to=f32) @"no_op" %k1 = reduce_max(%kept) %k2 = reduce_min(%kept)
-  %seen = sin(%x) @"measured" %m1 = shape(%seen) %m2 = reduce_sum(%seen)
+  %seen = sin(%x) @"measured" %m1 = shape(%seen) %m2 = slice(%seen, axis=1, stop=1)
   return %up, %down, %s1, %s2, %a1, %a2, %b1, %b2, %t1, %t2, %k1, %k2, %m1, %m2
 }"""
 
@@ -98,7 +98,7 @@ def test_explain_leads_with_the_cost_and_groups_repeats(stops):
     lines = [line.strip() for line in stops(FATES, "--explain").splitlines() if line]
     assert lines[0] == "Output stops: 8. Stored for their consumers: 3, 528 B in each run."
     assert lines[1] == "512 B  2 stops, the largest at first: f32[1,64]"
-    assert lines[2].startswith("reduction: ") and lines[3].startswith("removed by a rule")
+    assert lines[2].startswith("axes: ") and lines[3].startswith("removed by one kernel")
     assert lines[4] == "16 B  at cheap: f32[4]" and len(lines) < 16
 
 

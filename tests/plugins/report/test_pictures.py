@@ -12,7 +12,7 @@ from mlc_report.repeats import find_repeats
 from support.command_line import run_mlc
 
 FORK = """graph(%x: f32[4,4]) {
-  %a = exp(%x) @"grow" %s = reduce_sum(%a) %n = neg(%a) %y = add(%n, %s)
+  %a = exp(%x) @"grow" %s = matmul(%a, %a) %n = neg(%a) %y = add(%n, %s)
   return %y, %x }"""
 
 
@@ -35,15 +35,15 @@ def labels(svg, kind):
 def test_a_small_graph_shows_every_node(draw):
     svg = draw(FORK)
     firsts = sorted(lines[0] for lines in labels(svg, "node"))
-    assert firsts == ["add", "exp", "neg", "reduce_sum", "x", "x", "y"]
+    assert firsts == ["add", "exp", "matmul", "neg", "x", "x", "y"]
     assert len(labels(svg, "edge")) == 7 and not labels(svg, "cluster")
 
 
 def test_regions_and_stops_are_marked_once_lowered(draw):
     svg = draw(FORK, "--lower")
-    assert labels(svg, "cluster") == [["region"]]
+    assert labels(svg, "cluster") == [["region"], ["region"]]
     assert ["exp", "f32[4,4]", "grow", "stop"] in labels(svg, "node")
-    assert sorted(word.strip() for e in labels(svg, "edge") for word in e) == ["cycle", "reduction"]
+    assert sorted(word.strip() for e in labels(svg, "edge") for word in e) == ["consumer", "cycle"]
 
 
 def test_the_branches_of_an_if_are_drawn(draw):

@@ -78,17 +78,17 @@ def test_run_prints_the_slowest_kernels(tmp_path, backend):
 
 def test_stops_are_ranked_by_cost(tmp_path, backend):
     model = model_of(
-        """(float[64, 32] x) => (float[64, 1] y) {
+        """(float[64, 32] x) => (float[1, 1] y) {
         fork = Exp(x) [sum] total = Add(fork, fork) joined = Mul(total, fork)
-        [largest] most = ReduceMax(joined, last) y = Tanh(most) }""",
+        [largest] most = ReduceMax(joined, last) [total] y = ReduceSum(most) }""",
         last=np.int64([1]),
     )
     path = written(tmp_path, model, {"x": np.ones((64, 32), np.float32)}, "--backend", backend)
     stops = {stop["tensor"]: stop for stop in facts_of(path)["stops"]}
-    costs = [(name, stop["bytes"]) for name, stop in stops.items() if name != "most"]
-    assert costs == [("joined", 8192), ("y", 256), ("fork", 0)]
-    [(reason, why)] = stops["joined"]["edges"]
-    assert reason == "reduction" and "largest" in why and stops["fork"]["fork"]
+    costs = [(name, stop["bytes"]) for name, stop in stops.items()]
+    assert costs == [("most", 256), ("y", 4), ("fork", 0)]
+    [(reason, why)] = stops["most"]["edges"]
+    assert reason == "axes" and "total" in why and stops["fork"]["fork"]
 
 
 def test_what_is_no_page_is_not_overwritten(tmp_path):
