@@ -88,7 +88,7 @@ class Family:
 
         If `may_vary`, one for all sizes will do where there is one already.
         """
-        key = tuple(None if type.container else (type.dtype, type.shape) for type in types)
+        key: Any = tuple(None if type.container else (type.dtype, type.shape) for type in types)
         plan = self._recent(key) or self._find(Call(key, None, ()), is_fixed, may_vary)
         assert plan is not None
         return self._keep(key, plan)

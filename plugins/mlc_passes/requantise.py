@@ -74,7 +74,7 @@ class Grid:
             inner, limit = _less_number(x, name, np.nan)
             if inner is not x:
                 steps = np.rint(F32.type(limit) / F32.type(self.scale)).clip(self.low, self.high)
-                return replace(self, **{bound: float(steps)}).after(inner)
+                return replace(self, **{bound: float(steps)}).after(inner)  # type: ignore[arg-type]
         return x, self
 
 

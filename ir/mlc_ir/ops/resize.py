@@ -175,8 +175,8 @@ def resize(
             raise MlcError(f"it cannot resize {old} elements to {new}")
         stretch = max(1 / float(scale), 1) if antialias and new and mode != "nearest" else 1
         style = (mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a, exclude_outside)
-        attrs = {"old": old, "new": new, "scale": scale, "stretch": stretch, "box": box}
-        attrs |= {"style": style, "dtype": y.dtype}
+        attrs: dict[str, Any] = {"old": old, "new": new, "scale": scale, "stretch": stretch}
+        attrs |= {"box": box, "style": style, "dtype": y.dtype}
         if varies((old, new, scale)):
             indices, weights, outside = op.resize_taps(**attrs)
         else:

@@ -44,7 +44,7 @@ class Workers:
         self.address: int = self._words.ctypes.data
         for field, name in {Pool.ACQUIRE: "acquire", Pool.RELEASE: "release"}.items():
             function = ctypes.pythonapi[f"PyThread_{name}_lock"]
-            self._words[field] = ctypes.cast(function, ctypes.c_void_p).value
+            self._words[field] = ctypes.cast(function, ctypes.c_void_p).value or 0
 
     def grow(self, threads: int, serve: Callable[[int, int], None]) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -134,7 +135,7 @@ def _direct(
     arguments.update(depth=weights.depth, strip=weights.strip, threads=s.threads, group=group or 0)
     kernel = convolution(epilogue, dot, columns, source)
     room = BLOCK * reading["a_step"] * (source != "image") + 2 * dot.width * weights.depth  # type: ignore[operator]
-    scratch = BLOCK * STRIP + room // 4 + LINE
+    scratch: Any = BLOCK * STRIP + room // 4 + LINE
     method = "int16 convolution" if source == "halves" else "int8 convolution"
     launch = s.launch(method, kernel, row_parts * column_parts, scratch, reading, arguments)
     s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))

@@ -76,7 +76,7 @@ def halves_weights(s: Schedule, weights: Array, zero: Array) -> Weights:
     padded, panels = round_up(depth, TERMS), ceil_div(columns, dot.width)
 
     def make() -> Array:
-        rows = np.zeros((2 + padded, panels * dot.width), weights.dtype)
+        rows: Array = np.zeros((2 + padded, panels * dot.width), weights.dtype)
         rows[:, :columns] = zero
         rows[2 : 2 + depth, :columns] = weights
         pairs = (

@@ -156,9 +156,9 @@ def winograd_1d(epilogue: Epilogue, shape: Tile, pieces: Pieces) -> Kernel:
                     (pixels + c + j * width).store(value)
             with k.when(~is_sound & (outputs > 0)):
                 directly(start, panel)
-            with k.range(0, outputs) as j:
-                place = (image, start + j * apart, panel * width)
-                finish_rows(k, epilogue, shape, pixels + j * width, place, k.const(1))
+            with k.range(0, outputs) as pixel:
+                place = (image, start + pixel * apart, panel * width)
+                finish_rows(k, epilogue, shape, pixels + pixel * width, place, k.const(1))
     return k
 
 
