@@ -143,7 +143,10 @@ def _body_flops(node: Node) -> int:
 
 # Of the direct method, whatever a backend really does. Other ops count one per element.
 FLOPS: dict[str, Callable[[Node], int]] = {
-    "matmul": lambda n: 2 * n.output.size * n.operands[0].shape[-1],
+    **dict.fromkeys(
+        ("matmul", "matmul_integer", "packed_matmul"),
+        lambda n: 2 * n.output.size * n.operands[0].shape[-1],
+    ),
     **dict.fromkeys(
         ("convolve", "convolve_integer"),
         lambda n: 2 * n.output.size * math.prod(n.operands[1].shape[:-1]),
