@@ -23,6 +23,7 @@ from ..runtime.layout import Layout
 from .schedule import Launch, Schedule, round_up
 from .tensor import Buffer, Tensor
 
+CHORES = ("copy", "join")  # methods that prepare for a node's work, or gather its parts
 ADDITIVE = ("ops", "sources", "flops", "bytes")  # the fields of a step that stands for several
 
 
@@ -144,7 +145,7 @@ def _records(
 
 
 def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
-    """A node's work is shared equally among its launches, copies that prepare for them aside."""
+    """A node's work is shared equally among its launches, chores aside."""
     change = [0] * (len(s.launches) + 1)
     for buffer, (first, last) in lives.items():
         change[first] += buffer.nbytes
@@ -156,7 +157,9 @@ def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
     for nodes, group in itertools.groupby(launches, lambda pair: pair[1].nodes):
         members, whole = dict(group), reduce(_joined, map(Step.of, nodes))
         working = [
-            i for i, each in members.items() if each.method != "copy" or not typical(whole.flops)
+            i
+            for i, each in members.items()
+            if each.method not in CHORES or not typical(whole.flops)
         ]
         for index, launch in members.items():
             share, among = (rounds[index], len(working)) if index in working else (0, 1)

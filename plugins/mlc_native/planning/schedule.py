@@ -23,6 +23,7 @@ Argument: TypeAlias = int | float | Tensor | Function
 # In cycles. A step smaller than this is not worth handing a part of to another core.
 MIN_TASK = 4000
 TASKS_PER_THREAD = 8
+MIN_BUSY = 0.8  # the share of the threads that have a task, over the rounds of a step
 MAX_LOOK_BACK = 6  # launches; what is prefetched earlier than that would be evicted again
 NOTHING_AHEAD: dict[str, Argument] = {"next": Tensor.of(np.zeros(1, F32)), "next_share": 0}
 
@@ -143,6 +144,31 @@ def parts(threads: int, cycles: float, most: int) -> int:
         return min(int(cycles // MIN_TASK), most)
     each = min(cycles // (4 * MIN_TASK * threads), most // threads, TASKS_PER_THREAD)
     return min(max(int(each), 1) * threads, most)
+
+
+def evened(
+    threads: int, grid: tuple[int, int], most: tuple[int, int], copies: int, repeated: float
+) -> tuple[int, int]:
+    """Parts of the rows and columns, such that the last round of tasks leaves few threads idle.
+
+    There are `copies` of the grid. Each task repeats work on its rows worth `repeated` columns.
+    """
+    (rows, columns), tasks = most, grid[0] * grid[1] * copies
+    if tasks <= threads or tasks >= MIN_BUSY * round_up(tasks, threads):
+        return grid
+
+    def time(option: tuple[int, int]) -> tuple[float, float]:
+        count = option[0] * option[1] * copies
+        size = ceil_div(rows, option[0]) * (ceil_div(columns, option[1]) + repeated)
+        return ceil_div(count, threads) * size, round_up(count, threads) / count
+
+    # Never fewer parts of the rows, which were chosen to fit a cache.
+    options = [
+        (down, min(max(rounds * threads // (down * copies), 1), columns))
+        for down in range(grid[0], min(grid[0] + threads, rows) + 1)
+        for rounds in range(tasks // threads, tasks // threads + 3)
+    ]
+    return min(grid, *options, key=time)
 
 
 def strided(name: str, tensor: Tensor, *steps: str) -> dict[str, Argument]:

@@ -9,7 +9,7 @@ from typing import Any
 from mlc_ir import Array, broadcast_shapes, same, typical, varies
 
 from ...codegen.code import F32
-from ...planning.schedule import Argument, Schedule, is_ragged
+from ...planning.schedule import MIN_BUSY, Argument, Schedule, ceil_div, is_ragged
 from ...planning.tensor import Tensor, coalesce
 from ..elementwise import as_rows, copy
 from ..epilogue import Anchored
@@ -56,7 +56,10 @@ def _side_by_side(s: Schedule, packed: Panels) -> Panels:
     """A row or two fill the registers with the sums of several panels, and read as many streams."""
     tiling, rows = packed.tiling, int(packed.tiling.rows)
     most = min(MAX_SPAN, (s.target.registers - 1) // (rows + 1) // tiling.vectors + (rows == 1))
-    span = max(n for n in range(1, max(most, 1) + 1) if packed.tensor.shape[1] % n == 0)
+    panels = packed.tensor.shape[1]
+    # The panels that the busiest thread gets, with each span.
+    loads = {n: ceil_div(panels // n, s.threads) * n for n in range(1, most + 1) if panels % n == 0}
+    span = max((n for n in loads if MIN_BUSY * loads[n] <= loads[1]), default=1)
     wide = replace(tiling, rows=rows, height=rows, vectors=span * tiling.vectors, span=span)
     return replace(packed, tiling=replace(wide, end="overlap"))
 

@@ -139,4 +139,4 @@ def launch(
     kernel = attend_range(members, int(depth), int(columns), lanes, room, style)
     s.launch("attention", kernel, tasks, round_up(members * MAX_RANGE, LINE), arguments)
     tasks = s.parts(planes * ranges * columns, planes)
-    s.launch("attention", join_ranges(int(columns), lanes, style), tasks, 0, arguments)
+    s.launch("join", join_ranges(int(columns), lanes, style), tasks, 0, arguments)

@@ -9,7 +9,16 @@ from mlc_ir import later, same, typical, varies
 
 from ...codegen.code import BOOL, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
-from ...planning.schedule import Argument, Lines, Schedule, ceil_div, parts, round_up, strided
+from ...planning.schedule import (
+    Argument,
+    Lines,
+    Schedule,
+    ceil_div,
+    evened,
+    parts,
+    round_up,
+    strided,
+)
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
@@ -215,4 +224,5 @@ def _split(
     row_parts = min(round_up(fewest, sharing), tiles)
     across = ceil_div(threads, row_parts)
     column_parts = across if copies else round_up(ceil_div(wanted, row_parts), across)
-    return row_parts, min(column_parts, panels)
+    grid = row_parts, min(column_parts, panels)
+    return evened(threads, grid, (tiles, panels), batches, 0.5 if copies else 0.1)

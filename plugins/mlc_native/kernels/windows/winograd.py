@@ -17,7 +17,7 @@ from mlc_ir import Array, later, typical, varies
 
 from ...codegen.code import F32, Val
 from ...codegen.kernel import Kernel, generator
-from ...planning.schedule import Schedule, ceil_div, parts, round_up, strided
+from ...planning.schedule import Schedule, ceil_div, evened, parts, round_up, strided
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
@@ -171,7 +171,8 @@ def _split(
     row_parts = max(tiling.tiles // max(block // tiling.height, 1), 1)
     if row_parts * groups >= threads or tiling.panels < threads:
         row_parts = min(round_up(row_parts, threads), tiling.tiles)
-    return row_parts, min(ceil_div(threads, row_parts * groups), tiling.panels)
+    grid = row_parts, min(ceil_div(threads, row_parts * groups), tiling.panels)
+    return evened(threads, grid, (tiling.tiles, tiling.panels), groups, 0.5)
 
 
 def _transformed(
