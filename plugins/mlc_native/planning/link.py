@@ -156,11 +156,8 @@ def _steps(s: Schedule, lives: dict[Buffer, tuple[int, int]]) -> list[Step]:
     launches = enumerate(s.launches)
     for nodes, group in itertools.groupby(launches, lambda pair: pair[1].nodes):
         members, whole = dict(group), reduce(_joined, map(Step.of, nodes))
-        working = [
-            i
-            for i, each in members.items()
-            if each.method not in CHORES or not typical(whole.flops)
-        ]
+        chores = CHORES if typical(whole.flops) else ()
+        working = [i for i, each in members.items() if each.method not in chores]
         for index, launch in members.items():
             share, among = (rounds[index], len(working)) if index in working else (0, 1)
             flops, moved = (total * share // among for total in (whole.flops, whole.bytes))
