@@ -19,8 +19,15 @@ from .types import Array, Type
 
 # Folding may make a constant of this many elements, or one as large as its operands together.
 MAX_FOLDED_ELEMENTS = 1 << 22
+MAX_WIDENED_FLOATS = 1 << 12
 # One builder's folds together may make this many, plus some copies of the constants they read.
 FOLD_BUDGET, FOLDED_COPIES = 1 << 26, 8
+
+
+def _widens_weights(op: Op, values: list[Any], types: Sequence[Type]) -> bool:
+    if op.name == "cast" and values[0].dtype.name in ("float16", "bfloat16"):
+        return types[0].dtype == np.float32 and values[0].size > MAX_WIDENED_FLOATS
+    return op.name == "dequantize_linear" and values[0].size > FEW_ELEMENTS
 
 
 class Builder:
@@ -155,7 +162,7 @@ class Builder:
             return None
         if any(t.container for t in types) or any(isinstance(a, Graph) for a in attrs.values()):
             return None
-        if op.name == "dequantize_linear" and values[0].size > FEW_ELEMENTS:
+        if _widens_weights(op, values, types):
             return None  # narrow weights stay narrow; lowering widens those that no kernel takes
         read = {value for value in values if value}
         self._budget += FOLDED_COPIES * sum(value.size for value in read - self._counted)

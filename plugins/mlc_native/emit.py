@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from mlc import ELEMENTWISE, Context, Graph, MlcError, Node
 
 from .codegen import formula
-from .codegen.code import F32
+from .codegen.code import F32, Dtype
 from .codegen.formula import KernelFor
+from .codegen.short_floats import is_short
 from .codegen.target import Target
 from .kernels import elementwise, placement, reduce
 from .kernels.epilogue import Anchored
@@ -20,12 +21,21 @@ from .runtime.executable import NativeExecutable
 from .runtime.pool import MAX_THREADS
 
 MAY_READ_NOTHING = ("concat", "extend_cache")
+TAKE_SHORT_FLOATS = ("cast", "gather", "reshape", "transpose", "slice", "concat", "fused")
+
+
+def _takes(node: Node, dtype: Dtype) -> bool:
+    """Floats of 16 bits are only moved and cast. From float64, a cast would round twice."""
+    if dtype in formula.DTYPES:
+        return True
+    rounds_twice = node.op.name == "cast" and node.operands[0].dtype == "float64"
+    return is_short(dtype) and node.op.name in TAKE_SHORT_FLOATS and not rounds_twice
 
 
 def claims(node: Node, kernel_for: KernelFor) -> bool:
     # Empty tensors are left to the interpreter, so no kernel's loop is ever empty.
     values = [*node.outputs, *(node.operands if node.op.name not in MAY_READ_NOTHING else ())]
-    if not all(value.dtype in formula.DTYPES and value.size for value in values):
+    if not all(_takes(node, value.dtype) and value.size for value in values):
         return False
     inner = (each for body in node.subgraphs for each in body if each.op.name != "fused")
     return kernel_for(node) is not None and all(claims(each, kernel_for) for each in inner)

@@ -10,7 +10,7 @@ import mlc
 from mlc import Builder, Context, Graph, Node, Value
 from mlc_ir import CORE_OPS
 
-HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+SINGLE = np.dtype(np.float32)
 # These mean to round, or take the dtype of their result from an operand.
 KEEP_HALVES = {"cast_like", "quantize_linear", "dequantize_linear", "qlinear_matmul", "opaque"}
 
@@ -34,13 +34,13 @@ def recognise_log_softmax(graph: Graph, context: Context) -> None:
 
 @mlc.graph_pass("lower", before=["canonicalise"])
 def widen_halves(graph: Graph, context: Context) -> None:
-    """Compute float16 in float32, and round only what is cast or leaves the graph."""
+    """Compute floats of 16 bits in float32, and round only what is cast or leaves the graph."""
     if context.options.exact:
         return
     wide: dict[Value, Value] = {}
 
     def widened(op: Builder, value: Value | None) -> Any:
-        if value is None or value.type.dtype != HALF:
+        if value is None or not _is_half(value.type.dtype):
             return value
         if value not in wide:
             is_constant = value.const is not None
@@ -55,18 +55,24 @@ def widen_halves(graph: Graph, context: Context) -> None:
         inputs = [widened(op, value) for value in node.inputs]
         results = inputs if node.op.name == "cast" else op.emit(node.op, inputs, node.attrs)
         for old, new in zip(node.outputs, results, strict=True):
-            narrow = op.cast(new, to=HALF) if old.type.dtype == HALF else new
+            narrow = op.cast(new, to=old.dtype) if _is_half(old.type.dtype) else new
             wide[narrow] = new
             graph.replace_uses(old, narrow)
     if wide:
         graph.prune()
 
 
+def _is_half(dtype: Any) -> bool:
+    return dtype is not None and dtype.itemsize == 2 and dtype.name in ("float16", "bfloat16")
+
+
 def _can_widen(node: Node) -> bool:
-    if not any(value.type.dtype == HALF for value in node.operands):
+    if not any(_is_half(value.type.dtype) for value in node.operands):
         return False
     if node.op.name == "cast":
-        return node.attrs["to"] == HALF
+        return bool(node.attrs["to"] == node.operands[0].dtype)
+    if node.op.name == "gather" and node.operands[0].const is not None:
+        return False  # the table stays narrow
     if node.op.name in KEEP_HALVES or any(value.type.container for value in node.operands):
         return False
     is_generic = not any(isinstance(attr, np.dtype | Graph) for attr in node.attrs.values())

@@ -14,6 +14,7 @@ from mlc_ir import Array, interpret, normal_axis
 
 F32 = np.dtype(np.float32)
 BITS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (2, 4, 8)}
+SHORT_FLOATS = ("float16", "bfloat16")
 MAX_DEPTH = 2**31 // 255**2  # a deeper sum might not fit int32
 
 
@@ -24,6 +25,14 @@ def fields_of(whole: Array, bits: int) -> Array:
         return whole
     whole = np.pad(whole, ((0, 0), (0, -whole.shape[1] % each)))
     return np.bitwise_or.reduce([whole[:, i::each] << bits * i for i in range(each)])  # type: ignore[no-any-return]
+
+
+def short_weights(value: Value) -> Value | None:
+    """The constant of 16-bit floats that this is widened from."""
+    cast = value.made_by("cast") if value.type.dtype == F32 else None
+    if not cast or (source := cast.operands[0]).const is None:
+        return None
+    return source if source.dtype.name in SHORT_FLOATS else None
 
 
 def _unsigned(array: Array) -> Array:
@@ -194,6 +203,10 @@ def _lower(graph: Graph, node: Node, context: Context) -> None:
     name = node.op.name
     if node.graph is not graph or name not in ("matmul", *HOLD_PRODUCTS, *SINKS):
         return
+    if name == "gather" and (table := short_weights(node.operands[0])):
+        op = graph.builder(node)
+        graph.replace(node, op.cast(op.gather(table, node.operands[1], **node.attrs), to=F32))
+        return
     source = node.operands[name not in SINKS].made_by("dequantize_linear")
     if not source or not all(v.type.is_static for v in (*node.operands, *source.operands)):
         return
@@ -221,12 +234,12 @@ def narrow_products(graph: Graph, context: Context) -> None:
 
 @mlc.graph_pass("lower", after=["narrow_products"], before=["decompose"])
 def widen_weights(graph: Graph, context: Context) -> None:
-    """Dequantise, once and for all, the weights that no kernel takes narrow."""
+    """Widen, once and for all, the weights that no kernel takes narrow."""
     readers: set[Node] = set()
     for node in graph:
         if any(value.const is None for value in node.operands):
             continue
-        if node.op.name == "dequantize_linear":
+        if node.op.name == "dequantize_linear" or any(map(short_weights, node.outputs)):
             alone = graph.extract([node], [], {"": node.output})
             results = [graph.constant(interpret(alone, [])[0])]
         elif node in readers:

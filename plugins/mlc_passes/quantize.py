@@ -10,7 +10,7 @@ import mlc
 from mlc import Context, Graph, MlcError, Node
 from mlc_ir import Array
 
-from .narrow import fields_of
+from .narrow import SHORT_FLOATS, fields_of, short_weights
 
 MIN_WEIGHTS = 1 << 14  # a smaller matrix would save little
 
@@ -30,10 +30,14 @@ def in_blocks(weights: Array, bits: int, block_size: int) -> tuple[Array, Array,
     return fields, scales[:, 0].T.copy(), zeros[:, 0].T.astype(np.uint8, "C")
 
 
+def _weights(node: Node) -> mlc.Value:
+    return short_weights(node.operands[1]) or node.operands[1]
+
+
 def _has_large_weights(node: Node) -> bool:
-    if node.op.name not in ("matmul", "gemm") or (weights := node.operands[1].const) is None:
+    if node.op.name not in ("matmul", "gemm") or (weights := _weights(node).const) is None:
         return False
-    is_float = weights.dtype in (np.float32, np.float16) and weights.ndim == 2
+    is_float = weights.dtype.name in ("float32", *SHORT_FLOATS) and weights.ndim == 2
     is_large = is_float and weights.size >= MIN_WEIGHTS and node.operands[0].type.shape is not None
     return is_large and bool(np.isfinite(weights).all())
 
@@ -54,12 +58,14 @@ def quantize_weights(
     for each in graph.graphs():
         for node in each:
             if node.op.name == "gemm" and _has_large_weights(node):
-                parts = each.builder(node, fold=True).expand(node.op, node.inputs, node.attrs)
+                op, (a, b, *bias) = each.builder(node, fold=True), node.inputs
+                wide = op.const(_weights(node).array, b.dtype)  # type: ignore[union-attr]
+                parts = op.expand(node.op, [a, wide, *bias], node.attrs)
                 each.replace(node, parts or node.outputs)
         known: dict[mlc.Value, list[mlc.Value]] = {}
         for node in each:
             if node.op.name == "matmul" and _has_large_weights(node):
-                a, weights = node.operands
+                a, weights = node.operands[0], _weights(node)
                 if weights not in known:
                     known[weights] = [
                         *map(each.constant, in_blocks(weights.array, bits, block_size))

@@ -59,7 +59,7 @@ class Val:
     def suffix(self) -> str:
         """How an intrinsic's name spells this type."""
         name = "p0" if self.is_pointer else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
-        return f"v{self.lanes}" * bool(self.lanes) + name.replace("u", "i")
+        return f"v{self.lanes}" * bool(self.lanes) + name.replace("u", "i").replace("V", "i")
 
     def __str__(self) -> str:
         return f"{self.type} {self.refs[0]}"

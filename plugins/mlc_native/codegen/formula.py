@@ -14,7 +14,7 @@ import numpy as np
 
 from mlc import Node, OpKernel, Value
 
-from . import vector_math
+from . import short_floats, vector_math
 from .code import BOOL, F32, I32, I64, Code, Dtype, Val
 
 KernelFor = Callable[[Node], OpKernel | None]
@@ -74,6 +74,10 @@ def _sign(x: Val) -> Val:
 
 
 def _cast(x: Val, to: Dtype) -> Val:
+    if short_floats.is_short(x.dtype):
+        return _cast(short_floats.widened(x), to)
+    if short_floats.is_short(to):
+        return short_floats.narrowed(_cast(x, F32), to)
     if to == BOOL:
         return x if x.dtype == BOOL else x.ne(0)
     signed = x.dtype.kind == "i"
