@@ -199,8 +199,24 @@ SINKS: dict[str, Callable[[Builder, Node, Node], Value | None]] = {
 HOLD_PRODUCTS = ("gemm", "lstm", "gru", "rnn")
 
 
+def _dequantise_inside(graph: Graph, node: Node) -> None:
+    """Move the dequantisation of a scan's weights into its body, next to their products."""
+    body, inputs = node.attrs["body"].copy(), [*node.inputs]
+    for index in reversed(range(node.attrs["states"] + node.attrs["sequences"], len(inputs))):
+        if Matrix.of(outer := node.operands[index]) and (source := outer.producer):
+            op, inner = body.builder(next(iter(body), None)), body.inputs.pop(index)
+            constants = [op.const(value.array) for value in source.operands]
+            body.replace_uses(inner, op.emit(source.op, constants, source.attrs)[0])
+            del inputs[index]
+    if len(inputs) < len(node.inputs):
+        op, types = graph.builder(node), [value.type for value in node.outputs]
+        graph.replace(node, op.emit(node.op, inputs, {**node.attrs, "body": body}, types))
+
+
 def _lower(graph: Graph, node: Node, context: Context) -> None:
     name = node.op.name
+    if name == "scan" and node.graph is graph:
+        _dequantise_inside(graph, node)
     if node.graph is not graph or name not in ("matmul", *HOLD_PRODUCTS, *SINKS):
         return
     if name == "gather" and (table := short_weights(node.operands[0])):

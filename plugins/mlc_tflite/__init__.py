@@ -9,7 +9,7 @@ from typing import Any
 import mlc
 from mlc_ir import Op, ops_in
 
-from . import integer_lstm, ops, reference
+from . import ops, reference
 
 
 def _accepts(source: Any) -> bool:
@@ -38,4 +38,4 @@ def mlc_importers() -> list[mlc.Importer]:
 
 @mlc.hookimpl
 def mlc_ops() -> list[Op]:
-    return ops_in(ops, integer_lstm)
+    return ops_in(ops)

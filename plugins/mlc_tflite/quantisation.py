@@ -171,7 +171,7 @@ def _scale_svdf(node: Operator, inputs: list[Any]) -> tuple[float, int, int]:
 
 
 def _integer_lstm(node: Operator) -> dict[str, Any]:
-    """The attributes of `integer_lstm`. Its factors are worked out in float32."""
+    """The fields of `IntegerLstm`. Its factors are worked out in float32."""
     if "LSTM" not in node.kind or node.inputs[0].dtype != np.int8 or len(node.intermediates) != 5:
         raise MlcError("of the integer recurrent kernels, only the int8 LSTM 8x8_16 is supported")
     inputs = node.inputs + [None] * (24 - len(node.inputs))

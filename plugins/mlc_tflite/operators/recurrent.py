@@ -14,6 +14,7 @@ import numpy as np
 from mlc_ir import Builder, Type, Value
 
 from .common import activated, part
+from .integer_lstm import IntegerLstm
 
 # The operands that hold an operator's state.
 STATES = {
@@ -141,12 +142,9 @@ def _stepwise_lstm(
 def _integer_lstm(
     op: Builder, x: Value, weights: Sequence[Any], states: list[Value], o: Mapping[str, Any]
 ) -> list[Value]:
-    def swapped(x: Value) -> Value:
-        return x if o["time_major"] else op.transpose(x, perm=(1, 0, 2))
-
-    tables = op.integer_lstm_tables(cell_bits=o["integer"]["cell_bits"])
-    y, h, c = op.integer_lstm(swapped(x), *states, tables, *weights, **o["integer"])
-    return [swapped(y), h, c]
+    lstm = IntegerLstm(**o["integer"])
+    rows, later = lstm.rows(op, x, [*weights]), [None] * 4 + [*weights[4:]]
+    return _walk(op, lstm.step, states, rows, later, o["time_major"], o["reverse"])
 
 
 def _lstm_layer(
@@ -179,7 +177,7 @@ def _lstm(
     dynamic: str = "",
     integer: Mapping[str, Any] | None = None,
 ) -> list[Value]:
-    """An input of rank 2 is a single step. `integer` holds the attributes of `integer_lstm`."""
+    """An input of rank 2 is a single step. `integer` holds the fields of `IntegerLstm`."""
     steps = _rounded(op, x if x.rank == 3 else op.unsqueeze(x, axes=(0,)), dynamic)
     y, *states = _lstm_layer(
         *(op, steps, operands[:17] + operands[19:], operands[17:19]),
