@@ -2,13 +2,10 @@
 
 import contextlib
 import os
-import platform
-import re
 import statistics
 import sys
 import tempfile
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -21,9 +18,8 @@ from mlc.system.machine import usable_cores
 
 from . import machine, models
 from .cases import case, engines_for
+from .page import PAGE, figure, rewrite, setting, table
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
 TITLES = {
     "native": "mlc",
     "native-unfused": "mlc, no fusion",
@@ -79,20 +75,6 @@ def measure(name, root, rounds):
     return Result(name, sum(step.flops for step in plan.steps), errors["native"], cold, engines)
 
 
-def table(results, columns):
-    """Markdown for columns given as {title: function of a result}."""
-    rows = [["model", *columns], ["---", *["--:"] * len(columns)]]
-    rows += [[result.name, *(cell(result) for cell in columns.values())] for result in results]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def figure(number, unit=""):
-    """Three significant digits, and no exponent."""
-    if number is None:
-        return ""
-    return f"{number:.{0 if number >= 100 else 1 if number >= 10 else 2}f}{unit}"
-
-
 def sections(results, peak):
     def per_engine(names, read, suffix=""):
         def cell(name):
@@ -144,23 +126,12 @@ def plot(results, path):
     canvas.savefig(path, dpi=110)
 
 
-def setting(peak):
-    tensorflow = metadata.packages_distributions()["tensorflow"][0]
-    packages = ("numpy", "onnxruntime", "openvino", tensorflow)
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
-    return (
-        f"{machine.describe()}, {usable_cores()} cores, with a measured peak of "
-        f"{peak / 1e9:.0f} GFLOP/s. Python {platform.python_version()}, {versions}."
-    )
-
-
 def main():
     parser = models.command_line(__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="turns per engine (default: 5)")
     parser.add_argument("--page", type=Path, default=PAGE, help="the page to rewrite")
     arguments = parser.parse_args()
     page, results = arguments.page, []
-    before, _, after = re.split(f"{BEGIN}|{END}", page.read_text("utf-8"))
     peak = machine.peak_flops(usable_cores())
     for name in arguments.names:
         results.append(result := measure(name, arguments.models, arguments.rounds))
@@ -168,11 +139,11 @@ def main():
     peak = max(peak, machine.peak_flops(usable_cores()))
     plot(results, picture := page.with_suffix(".png"))
     parts = [
-        setting(peak),
+        setting(peak, "tensorflow"),
         f"![Speed by model and engine]({picture.name})",
         *sections(results, peak),
     ]
-    page.write_text("\n\n".join([before + BEGIN, *parts, END + after]), "utf-8")
+    rewrite(page, "figures", parts)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 
 OCR_WHEEL = "rapidocr-onnxruntime==1.4.4"
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
-def minilm():
+def minilm(file="onnx/model.onnx"):
     """The sentence encoder all-MiniLM-L6-v2, on 128 tokens of which 8 are padding."""
     from huggingface_hub import hf_hub_download
 
@@ -20,7 +21,22 @@ def minilm():
     mask = np.ones_like(tokens)
     mask[:, -8:] = 0
     feed = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
-    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), feed
+    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", file)), feed
+
+
+def minilm_int8():
+    return minilm("onnx/model_quantized.onnx")
+
+
+def piper():
+    """A voice, on a sentence of 100 phonemes. The scales turn its noise off."""
+    from huggingface_hub import hf_hub_download
+
+    file = hf_hub_download("rhasspy/piper-voices", VOICE)
+    phonemes = np.zeros((1, 201), np.int64)  # with a blank between each two
+    phonemes[0, 1::2] = np.random.default_rng(0).integers(14, 39, 100)
+    feed = {"input": phonemes, "input_lengths": np.int64([201]), "scales": np.float32([0, 1, 0])}
+    return onnx.load(file), feed
 
 
 def ocr_rec():

@@ -1,6 +1,6 @@
 """The process that runs one engine. It is a script, so that a peer never pays for importing mlc.
 
-It reads a pickled task, answers with the first outputs, then times a burst for each request.
+It reads a pickled task, answers with the first outputs, then does the work of each request.
 """
 
 import itertools
@@ -9,24 +9,37 @@ import pickle
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace as Task
 from typing import Any
 
-Run = Callable[[], dict[str, Any]]
+BURST = 0.25  # seconds
+Feed = Mapping[str, Any]
+Run = Callable[[Feed], dict[str, Any]]
+Work = Callable[[Run, Feed], tuple[dict[str, Any], float]]  # gives outputs, and seconds a call
 
 
 def mlc(task: Task) -> Run:
     from mlc.compilation import make_context
     from mlc.model import Model
 
-    shapes = {name: array.shape for name, array in task.feed.items() if hasattr(array, "shape")}
     plugins = [import_module(p) if isinstance(p, str) else p for p in task.options["plugins"]]
-    options = task.options | {"input_shapes": shapes, "plugins": plugins}
+    options = task.options | {"input_shapes": task.shapes, "plugins": plugins}
     model = Model(task.source, make_context(**options))
-    return lambda: model.run(task.feed)
+    if task.name != "stream":
+        return model.run
+    stream = model.stream()
+    carried = stream.state.keys()
+
+    def run(feed: Feed) -> dict[str, Any]:
+        if carried.isdisjoint(feed):
+            return stream.run(feed)
+        stream.reset()  # a feed that brings the empty state starts anew
+        return stream.run({name: array for name, array in feed.items() if name not in carried})
+
+    return run
 
 
 def onnxruntime(task: Task) -> Run:
@@ -34,9 +47,11 @@ def onnxruntime(task: Task) -> Run:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = task.options["threads"]
+    if task.options.get("exact"):  # by default, its sums of bytes saturate on some CPUs
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(task.source, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return lambda: dict(zip(names, session.run(names, task.feed), strict=True))
+    return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
 
 
 def openvino(task: Task) -> Run:
@@ -45,7 +60,8 @@ def openvino(task: Task) -> Run:
 
     core = openvino.Core()
     model = core.read_model(task.source)
-    model.reshape({name: list(array.shape) for name, array in task.feed.items()})
+    if task.shapes:
+        model.reshape({name: list(shape) for name, shape in task.shapes.items()})
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # its default is bfloat16, where the CPU has that
         "PERFORMANCE_HINT": "LATENCY",
@@ -53,8 +69,8 @@ def openvino(task: Task) -> Run:
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
 
-    def run() -> dict[str, Any]:
-        results = request.infer(task.feed, share_inputs=True)
+    def run(feed: Feed) -> dict[str, Any]:
+        results = request.infer(feed, share_inputs=True)
         return {name: results[port] for port in results for name in port.get_names()}
 
     return run
@@ -66,8 +82,8 @@ def tensorflow(task: Task, xla: bool = False) -> Run:
     tf.config.set_visible_devices([], "GPU")
     tf.config.threading.set_intra_op_parallelism_threads(task.options["threads"])
     forward = tf.function(_tensorflow_function(tf, task), jit_compile=xla, autograph=False)
-    tensors = [tf.constant(array) for array in task.feed.values()]
-    return lambda: {name: tensor.numpy() for name, tensor in forward(*tensors).items()}
+    tensors = [tf.constant(array) for array in task.feed.values()]  # it runs no other feed
+    return lambda _: {name: tensor.numpy() for name, tensor in forward(*tensors).items()}
 
 
 def _tensorflow_function(tf: Any, task: Task) -> Callable[..., dict[str, Any]]:
@@ -108,14 +124,14 @@ ENGINES: dict[str, Callable[[Task], Run]] = {
 }
 
 
-def _burst(run: Run, seconds: float) -> float:
+def _burst(run: Run, feed: Feed) -> tuple[dict[str, Any], float]:
     """The median time of as many runs as fit, after one that wakes the threads."""
-    run()
+    run(feed)
     marks = [time.perf_counter()]
-    while marks[-1] - marks[0] < seconds:
-        run()
+    while marks[-1] - marks[0] < BURST:
+        run(feed)
         marks.append(time.perf_counter())
-    return statistics.median(b - a for a, b in itertools.pairwise(marks))
+    return {}, statistics.median(b - a for a, b in itertools.pairwise(marks))
 
 
 def _peak_bytes() -> float:
@@ -132,13 +148,15 @@ def serve() -> None:
         os.dup2(2, 1)  # what an engine prints goes to its log
         task, start = pickle.load(sys.stdin.buffer), time.perf_counter()
         run = ENGINES[task.engine](task)
-        reply = run(), time.perf_counter() - start
+        reply = run(task.feed), time.perf_counter() - start
         while True:
             pickle.dump((*reply, _peak_bytes()), replies)
             replies.flush()
-            if not (request := sys.stdin.buffer.readline()):
+            try:
+                work = pickle.load(sys.stdin.buffer) or _burst
+            except EOFError:
                 return
-            reply = {}, _burst(run, float(request))
+            reply = work(run, task.feed)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from typing import Any
 
 from mlc_ir import Array, MlcError
 
+from .engines import Work
+
 # What each peer is imported as, and the format that it reads.
 PEERS = {
     "onnxruntime": ("onnxruntime", "onnx"),
@@ -25,13 +27,13 @@ PEERS = {
     "xla": ("tensorflow", "tensorflow"),
 }
 LEAST_NOISE, LEAST_ROUNDS = 0.02, 3
-BURST, REST = 0.25, 0.1  # seconds
+REST = 0.1  # seconds
 # These would hold some engines to fewer threads or older instructions than others.
 DROPPED_SETTINGS = ("OPENBLAS_", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Engine:
-    """A peer or one of mlc's backends, which has loaded a model and run it once."""
+    """A peer, one of mlc's backends or its "stream", which has loaded a model and run it once."""
 
     def __init__(
         self,
@@ -40,10 +42,13 @@ class Engine:
         feed: Mapping[str, Array],
         outputs: Iterable[str],
         options: Mapping[str, Any],
+        sizes_vary: bool = False,
     ) -> None:
         self.name, self.times = name, list[float]()
         task = SimpleNamespace(source=source, feed=feed, outputs=list(outputs), options=options)
-        task.engine = name if name in PEERS else "mlc"
+        task.name, task.engine = name, name if name in PEERS else "mlc"
+        shapes = {name: array.shape for name, array in feed.items() if hasattr(array, "shape")}
+        task.shapes = {} if sizes_vary else shapes
         settings = {k: v for k, v in os.environ.items() if not k.startswith(DROPPED_SETTINGS)}
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process: Any = subprocess.Popen(
@@ -69,10 +74,14 @@ class Engine:
             raise MlcError(f"{self.name} failed: {' '.join(cause)[:500]}") from None
         return outputs, seconds
 
-    def burst(self) -> float:
-        """Time a burst of runs, once the threads of the engine before have stopped spinning."""
+    def do(self, work: Work) -> dict[str, Array]:
+        """The outputs of some work, which must pickle."""
+        return self._ask(pickle.dumps(work))[0]
+
+    def burst(self, work: Work | None = None) -> float:
+        """Time `work`, or runs of the feed, once the last engine's threads stop spinning."""
         time.sleep(REST)
-        self.times.append(self._ask(b"%f\n" % BURST)[1])
+        self.times.append(self._ask(pickle.dumps(work))[1])
         return self.times[-1]
 
     @property
