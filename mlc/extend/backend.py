@@ -151,7 +151,7 @@ FLOPS: dict[str, Callable[[Node], int]] = {
         ("convolve", "convolve_integer"),
         lambda n: 2 * n.output.size * math.prod(n.operands[1].shape[:-1]),
     ),
-    "attention": _attention_flops,
+    **dict.fromkeys(("attention", "attention_where"), _attention_flops),
     **dict.fromkeys(("gather", "concat", "pad"), lambda n: 0),
     "fused": _body_flops,
     "scan": lambda n: n.operands[n.attrs["states"]].shape[0] * _body_flops(n),

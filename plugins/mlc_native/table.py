@@ -80,10 +80,9 @@ KERNELS = [
     ),
     _anchor("pool", depthwise.pool, _gives((F32, I8, U8), _has_plain_window, depthwise.can_pool)),
     # Other arithmetic.
-    OpKernel(
-        "attention",
-        attention.attention,
-        _floats(lambda n: all(value.rank >= 2 for value in n.operands[:3])),
+    *(
+        OpKernel(name, attention.attention, _floats(attention.has_planes))
+        for name in ("attention", "attention_where")
     ),
     OpKernel(
         "dynamic_quantize_linear",

@@ -15,9 +15,9 @@ TAKES_SIZES = True
 @mlc.hookimpl
 def mlc_passes() -> list[mlc.Pass]:
     from . import (
-        attention,
         decompose,
         fuse,
+        keys,
         layout,
         loops,
         narrow,
@@ -44,7 +44,7 @@ def mlc_passes() -> list[mlc.Pass]:
         loops.loops_to_scans,
         recognise.canonicalise,
         recognise.recognise,
-        attention.read_keys_in_place,
+        keys.read_keys_in_place,
         narrow.narrow_products,
         narrow_windows.narrow_convolutions,
         narrow.widen_weights,

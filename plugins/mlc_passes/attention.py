@@ -1,123 +1,208 @@
-"""Finds attention as exporters spell it, and spares it the copies that they make of a cache."""
+"""Finds attention however it is spelt: a product, scales and masks, a softmax, and a product."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import mlc
-from mlc import Builder, Context, Graph, Node, Value
-from mlc_ir import Rule, broadcast_shapes, normal_axis, same
+from mlc import Builder, Node, Value
+from mlc_ir import broadcast_shapes, normal_axis, same
 
-LEAST_SCALE = 2.0**-126  # of attention: a smaller one has no reciprocal in float32
-Scaling = Callable[[Value, Value], Value]
-SCALINGS: dict[int, Scaling] = {1: lambda x, s: x * s, -1: lambda x, s: x / s, 0: lambda x, s: x}
-
-
-def _pattern(scaled: Scaling, is_masked: bool, nan_as_zero: bool) -> Callable[..., Value]:
-    def pattern(op: Builder, q: Any, kt: Any, v: Any, s: Any, mask: Any, *, axis: int) -> Value:
-        scores = scaled(q @ kt, s)
-        weights = op.softmax(scores + mask if is_masked else scores, axis=axis)
-        return (op.where(op.is_nan(weights), 0, weights) if nan_as_zero else weights) @ v
-
-    return pattern
+LEAST_SCALE = 2.0**-126  # a smaller one has no reciprocal in float32
+MAX_STEPS = 12  # between two products
+STEPS = ("reshape", "mul", "div", "add", "where", "transpose")
 
 
-def _rule(power: int, nan_as_zero: bool) -> Rule:
-    def attention(
-        op: Builder, q: Value, kt: Value, v: Value, axis: int, s: Any = None, mask: Any = None
-    ) -> Value | None:
-        if q.dtype not in (np.float32, np.float64) or (s and not abs(_factor(s)) > LEAST_SCALE):
-            return None
-        if min(q.rank, kt.rank, v.rank) < 2 or (s and s.rank > q.rank):
-            return None
-        scores = (*q.shape[:-1], kt.shape[-1])
-        planes = [(*x.shape[:-2], 1, 1) for x in (kt, v)] + ([mask.shape] if mask else [])
-        if not same(broadcast_shapes([scores, *planes]), scores):
-            return None
-        if normal_axis(axis, q.rank) != q.rank - 1:
-            return None
-        scale = _factor(s) ** power if s else 1.0
-        return op.attention(q, kt, v, mask, scale=scale, nan_as_zero=nan_as_zero)
-
-    patterns = (_pattern(SCALINGS[power], is_masked, nan_as_zero) for is_masked in (True, False))
-    return mlc.rule(*patterns)(attention)
-
-
-RULES = [_rule(power, nan_as_zero) for power in SCALINGS for nan_as_zero in (False, True)]
-
-
-def _factor(value: Value) -> float:
+def factor_of(value: Value) -> float:
     """The number in a constant of one element, and 0 for anything else."""
     return float(value.array.item()) if value.const is not None and value.size == 1 else 0
 
 
-@mlc.graph_pass("lower", after=["recognise"], before=["decompose"])
-def read_keys_in_place(graph: Graph, context: Context) -> None:
-    """Let attention read keys and values as they are, and not scaled or repeated for each head."""
-    for node in graph:
-        if node.op.name == "attention" and context.claims(node):
-            op = graph.builder(node, fold=True)
-            op.name = node.name
-            graph.replace(node, _simpler(op, node, context.options.exact))
-
-
-def _simpler(op: Builder, node: Node, is_exact: bool) -> Value:
-    q, kt, v, *mask = node.operands
-    k, attrs = _untransposed(op, kt), dict(node.attrs)
-    if not is_exact:
-        (q, first), (kt, second) = _unscaled(q), _unscaled(kt)
-        k, third = _unscaled(_untransposed(op, kt))
-        attrs["scale"] *= first * second * third
-    keys, values = _unrepeated(k), _unrepeated(v)
-    if keys and values and same(keys.shape[:3], values.shape[:3]) and q.rank == 4:
-        groups = keys.shape[1]
-
-        def grouped(x: Value) -> Value:
-            batch, heads, *rest = (1,) * (4 - x.rank) + x.shape
-            planes = (1, 1) if same(heads, 1) else (groups, heads // groups)
-            return op.reshape(x, shape=(batch, *planes, *rest))
-
-        q, k, v, mask = grouped(q), keys, values, [*map(grouped, mask)]
-    y = op.attention(q, _swapped(op, k), v, *mask, **attrs)
-    return y if y.rank == node.output.rank else op.reshape(y, shape=node.output.shape)
-
-
-def _swapped(op: Builder, x: Value) -> Value:
+def swapped(op: Builder, x: Value) -> Value:
     return op.transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
-def _untransposed(op: Builder, kt: Value) -> Value:
-    """PyTorch's newer exporter transposes the keys with their planes flattened."""
-    outer = kt.made_by("reshape")
-    swap = (outer.operands[0] if outer else kt).made_by("transpose")
-    if swap and tuple(swap.attrs["perm"][:-2]) == tuple(range(swap.output.rank - 2)):
-        k, wanted = swap.operands[0], (*kt.shape[:-2], kt.shape[-1], kt.shape[-2])
-        k = inner.operands[0] if outer and (inner := k.made_by("reshape")) else k
-        is_swap = swap.attrs["perm"][-1] == swap.output.rank - 2
-        if is_swap and same(swap.output.shape[-2:], kt.shape[-2:]) and same(k.shape, wanted):
-            return k
-    return _swapped(op, kt)
+def _is_zero(value: Value) -> bool:
+    return value.const is not None and value.size == 1 and not value.array.any()
 
 
-def _unscaled(x: Value) -> tuple[Value, float]:
-    """Only by a factor near 1, such as a root of the depth, which moves no overflow."""
-    for a, b in (product.operands, product.operands[::-1]) if (product := x.made_by("mul")) else ():
-        if 2**-6 <= _factor(b) <= 1 and same(a.shape, x.shape):
-            return a, _factor(b)
-    return x, 1.0
-
-
-def _unrepeated(x: Value) -> Value | None:
-    """[batch, groups, 1, keys, size], if `x` is that with each group's head repeated."""
-    merge = x.made_by("reshape")
-    repeat = merge and merge.operands[0].made_by("broadcast")
-    if not repeat or x.rank != 4 or repeat.output.rank != 5:
+def _way_back(x: Value, ends: tuple[str, ...], room: int = MAX_STEPS) -> list[Node] | None:
+    """The nodes from one of `ends` to `x`, if nothing else needs what they compute."""
+    node = x.made_by(*ends, *STEPS)
+    readers = [n for n in x.consumers if n.op.name != "is_nan"]
+    if not node or not room or len(readers) > 1 or x.is_output or x.rank < 2:
         return None
-    batch, groups, share, *rest = repeat.output.shape
-    is_source = same(repeat.operands[0].shape, (batch, groups, 1, *rest))
-    return (
-        repeat.operands[0] if is_source and same(x.shape, (batch, groups * share, *rest)) else None
+    if node.op.name in ends:
+        return [node]
+    ways = (_way_back(each, ends, room - 1) for each in node.operands if each.dtype == x.dtype)
+    return next(([*way, node] for way in ways if way and _keeps_planes(way[-1].output, node)), None)
+
+
+def _keeps_planes(x: Value, node: Node) -> bool:
+    y = node.output
+    if node.op.name == "transpose":
+        return tuple(node.attrs["perm"]) == (*range(x.rank - 2), x.rank - 1, x.rank - 2)
+    kept = slice(-2 if node.op.name == "reshape" else None, None)
+    return same(x.shape[kept], y.shape[kept])
+
+
+def _are_plain(*terms: str) -> bool:
+    """Whether these terms of an einsum have distinct letters, and no dots."""
+    return all(term.isalpha() and len(set(term)) == len(term) > 1 for term in terms)
+
+
+def _ordered(op: Builder, x: Value, labels: str, wanted: str) -> Value | None:
+    """With its axes in the wanted order, and of size 1 for the planes that it lacks."""
+    if not set(wanted[-2:]) <= set(labels) <= set(wanted):
+        return None
+    x = op.transpose(x, perm=[labels.index(label) for label in wanted if label in labels])
+    sizes = iter(x.shape)
+    shape = [next(sizes) if label in labels else 1 for label in wanted]
+    return x if x.rank == len(shape) else op.reshape(x, shape=shape)
+
+
+def _factors(op: Builder, product: Node) -> tuple[Value | None, Value | None]:
+    """The queries and the transposed keys."""
+    if product.op.name == "matmul":
+        return product.operands[0], product.operands[1]
+    left, _, result = product.attrs["equation"].replace(" ", "").partition("->")
+    terms = left.split(",")
+    inner = "".join(set("".join(terms)) - set(result))
+    if len(terms) != 2 or len(inner) != 1 or not _are_plain(*terms, result):
+        return None, None
+    q, k = sorted(zip(product.operands, terms, strict=True), key=lambda t: result[-1] in t[1])
+    return _ordered(op, *q, result[:-1] + inner), _ordered(op, *k, result[:-2] + inner + result[-1])
+
+
+@dataclass
+class _Scores:
+    """`where(keep, q @ kt * scale, 0) + mask`, in planes of the given shape."""
+
+    op: Builder
+    planes: tuple[int, ...]
+    q: Value
+    kt: Value
+    scale: float = 1.0
+    mask: Value | None = None
+    keep: Value | None = None
+
+    def fitted(self, x: Value, beside: Value) -> Value:
+        """`x` broadcasts against the planes of `beside`, which may be ours in another shape."""
+        if same(beside.shape[:-2], self.planes):
+            return x
+        last = (1, 1, *x.shape)[-2:]
+        whole = self.op.broadcast(x, shape=(*beside.shape[:-2], *last))
+        return self.op.reshape(whole, shape=(*self.planes, *last))
+
+    def take(self, node: Node, x: Value) -> bool:
+        """Do what `node` does to the scores `x`, if that can be said."""
+        op, name, others = self.op, node.op.name, [v for v in node.operands if v is not x]
+        if len(others) != len(node.operands) - 1:
+            return False
+        if name == "add":
+            term = self.fitted(others[0], x)
+            self.mask = self.mask + term if self.mask else term
+        elif name == "where":
+            shown, fill = (self.fitted(each, x) for each in others)
+            shown = shown if node.operands[1] is x else op.logical_not(shown)
+            self.mask = op.where(shown, self.mask or op.const(0, x.dtype), fill)
+            self.keep = op.logical_and(self.keep, shown) if self.keep else shown
+        elif name != "reshape" and self.mask:
+            return False
+        elif name == "transpose":
+            self.q, self.kt = swapped(op, self.kt), swapped(op, self.q)
+        elif name != "reshape":
+            factor = factor_of(others[0]) if name == "mul" or node.operands[0] is x else 0
+            self.scale *= factor if name == "mul" or not factor else 1 / factor
+            return all(LEAST_SCALE < abs(n) < 1 / LEAST_SCALE for n in (factor, self.scale))
+        return True
+
+
+def _scores(op: Builder, way: list[Node]) -> _Scores | None:
+    (q, kt), product = _factors(op, way[0]), way[0].output
+    if not q or not kt or min(q.rank, kt.rank) < 2 or not same(q.shape[-1], kt.shape[-2]):
+        return None
+    # Masks broadcast, so it is the other operands that follow a change of shape.
+    masking = [node.output for node in way if node.op.name in ("add", "where")]
+    scores = _Scores(op, (masking or [product])[0].shape[:-2], q, kt)
+    scores.q, scores.kt = scores.fitted(q, product), scores.fitted(kt, product)
+    steps = zip(way[1:], (node.output for node in way), strict=False)
+    return scores if all(scores.take(*step) for step in steps) else None
+
+
+def _zeros(after: list[Node], before: list[Node]) -> dict[str, bool] | None:
+    """Which weights become zero after the softmax, as attributes. None if other things are done."""
+    attrs = {}
+    for node, x in zip(after[1:], (node.output for node in after), strict=False):
+        if node.op.name == "reshape":
+            continue
+        if node.op.name != "where":
+            return None
+        condition, a, b = node.operands
+        test = condition.made_by("is_nan")
+        if test and test.operands[0] is x and _is_zero(a):
+            attrs["nan_as_zero"] = True
+        elif _is_zero(b) and _is_shown_by(condition, x, before):
+            attrs["hidden_as_zero"] = True
+        else:
+            return None
+    return attrs
+
+
+def _is_shown_by(condition: Value, x: Value, way: list[Node]) -> bool:
+    """Whether this condition, and no other, chose the scores that count."""
+    choices = [
+        (node.operands[0], node.operands[1] is earlier.output, same(node.output.shape, x.shape))
+        for earlier, node in itertools.pairwise(way)
+        if node.op.name == "where"
+    ]
+    return choices == [(condition, True, True)]
+
+
+def _attend(op: Builder, weights: Value, v: Value | None) -> Value | None:
+    after = _way_back(weights, ("softmax",))
+    if not v or not after or weights.dtype not in (np.float32, np.float64):
+        return None
+    x = after[0].operands[0]
+    before = _way_back(x, ("matmul", "einsum"))
+    if not before or normal_axis(after[0].attrs["axis"], x.rank) != x.rank - 1 or v.rank < 2:
+        return None
+    planes = weights.shape[:-2]
+    if not same(broadcast_shapes([planes, v.shape[:-2]]), planes):
+        return None
+    if (attrs := _zeros(after, before)) is None or not same(v.shape[-2], x.shape[-1]):
+        return None
+    op.sources = (*dict.fromkeys([*(s for n in before + after for s in n.sources), *op.sources]),)
+    if not (s := _scores(op, before)):
+        return None
+    q = (
+        s.q
+        if same(s.q.shape[:-2], s.planes)
+        else op.broadcast(s.q, shape=(*s.planes, *s.q.shape[-2:]))
     )
+    operands = [q, s.kt, s.fitted(v, weights), s.mask, s.keep]
+    [y] = op.emit(
+        "attention_where" if s.keep else "attention", operands, {"scale": s.scale, **attrs}
+    )
+    return y if same(s.planes, planes) else op.reshape(y, shape=(*planes, *y.shape[-2:]))
+
+
+@mlc.rule(
+    lambda op, weights, v: weights @ v,
+    lambda op, weights, v, *, equation: op.einsum(weights, v, equation=equation),
+    when=lambda weights: weights.made_by("softmax", "where", "reshape"),
+)
+def attention(op: Builder, weights: Value, v: Value, equation: Any = None) -> Value | None:
+    if equation is None:
+        return _attend(op, weights, v)
+    left, _, result = equation.replace(" ", "").partition("->")
+    own, values = left.split(",")
+    order = own[:-1] + "".join(set(values) - set(own))
+    if not _are_plain(own, values, result) or len(order) != len(own) or set(order) != set(result):
+        return None
+    y = _attend(op, weights, _ordered(op, v, values, own[:-2] + own[-1] + order[-1]))
+    return y and op.transpose(y, perm=[order.index(label) for label in result])

@@ -10,7 +10,7 @@ import mlc
 from mlc import Builder, Context, Graph, Value
 from mlc_ir import Rule
 
-from . import attention
+from .attention import attention
 from .sensitivity import risks_in
 from .simplify import merge_duplicates
 
@@ -90,4 +90,4 @@ def recognise(graph: Graph, context: Context) -> None:
     merge_duplicates.run(graph, context)
     # These use another formula for the same function.
     activations = [] if context.options.exact else [silu, gelu, *_with_other_zeros(graph)]
-    mlc.rewrite_pass("recognise", attention.RULES + activations).run(graph, context)
+    mlc.rewrite_pass("recognise", [attention, *activations]).run(graph, context)

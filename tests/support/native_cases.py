@@ -183,6 +183,16 @@ def attention(op, w, q, kv, mask):
     return [op.reshape(merged, shape=(2, 13, 30)), op.attention(q, kt, v)]
 
 
+@case((2, 3, 13, 16), (2, 3, 21, 16), (2, 1, 13, 21))
+def attention_with_hidden_keys(op, w, q, kv, mask):
+    kt, keep = op.transpose(kv, perm=(0, 1, 3, 2)), mask > 0
+    one, its_mask, its_keep = (op.slice(x, axis=2, start=0, stop=1) for x in (q, mask, keep))
+    return [
+        op.attention_where(q, kt, kv, mask, keep, scale=0.3, hidden_as_zero=True),
+        op.attention_where(one, kt, kv, its_mask, its_keep, scale=0.3, hidden_as_zero=True),
+    ]
+
+
 @case((4, 7, 19))
 def gathers(op, w, x):
     taps = np.array([[0, 1], [1, 2], [6, 6]])

@@ -194,6 +194,28 @@ def attention(
     return (op.where(op.is_nan(weights), 0, weights) if nan_as_zero else weights) @ v
 
 
+@composite()
+def attention_where(
+    op: Builder,
+    q: Value,
+    kt: Value,
+    v: Value,
+    mask: Value,
+    keep: Value,
+    *,
+    scale: float = 1.0,
+    nan_as_zero: bool = False,
+    hidden_as_zero: bool = False,
+) -> Value:
+    """`attention` in which a score is `mask` alone where `keep` is false.
+
+    With `hidden_as_zero`, those keys get no weight, even from a query that sees no other.
+    """
+    weights = op.softmax(op.where(keep, q @ kt * scale, 0) + mask)
+    weights = op.where(keep, weights, 0) if hidden_as_zero else weights
+    return (op.where(op.is_nan(weights), 0, weights) if nan_as_zero else weights) @ v
+
+
 def _resample_type(x: Value, indices: Value, weights: Value, *, axis: int) -> Type:
     common_dtype(indices, kinds=INTEGERS)
     common_dtype(x, weights, kinds=FLOATS)

@@ -15,6 +15,10 @@ from . import many_queries, one_query
 AXES = ("batch", "head", "member", "row")  # heads that share their keys are members of one
 
 
+def has_planes(node: Node) -> bool:
+    return all(value.rank >= 2 for value in node.operands[:3])
+
+
 def attention(s: Schedule, node: Node) -> None:
     *outer, queries, columns = node.output.shape
     outer = [1] * (3 - len(outer)) + outer
@@ -32,7 +36,7 @@ def attention(s: Schedule, node: Node) -> None:
         view = fitting(tensor) or fitting(as_rows(s, tensor, tensor.shape, force=True))
         return view or as_rows(s, tensor.broadcast((*outer, *last)), planes + last, force=True)
 
-    q, kt, v, *mask = map(s.tensor, node.operands)
+    q, kt, v, *masks = map(s.tensor, node.operands)
     rank = len(kt.shape)
     tensors = {
         "q": operand(q, (queries, depth)),
@@ -40,16 +44,16 @@ def attention(s: Schedule, node: Node) -> None:
         "v": operand(v, (keys, columns)),
         "out": s.result(node.output, lambda tensor: tensor.rows((*planes, queries, columns))),
     }
-    if mask:
-        tensors["mask"] = operand(mask[0], (queries, keys), (0, 1))
+    for name, mask in zip(many_queries.MASKS, masks, strict=False):
+        tensors[name] = operand(mask, (queries, keys), (0, 1))
     arguments: dict[str, Argument] = {"scale": float(node.attrs["scale"])}
     for name, tensor in tensors.items():
         arguments |= strided(name, tensor, *AXES)
     arguments.update(heads=planes[1], members=planes[2], queries=queries, keys=keys)
     arguments.update(depth=depth, columns=columns)
-    style = many_queries.Style(
-        int(tensors["mask"].has_rows) if mask else None, bool(node.attrs["nan_as_zero"])
-    )
+    steps = tuple(int(tensors[name].has_rows) for name in many_queries.MASKS if name in tensors)
+    zeros = (bool(node.attrs.get(name)) for name in ("nan_as_zero", "hidden_as_zero"))
+    style = many_queries.Style(steps, *zeros)
     is_even = not any(varies(n) or is_ragged(n, s.target.lanes) for n in (depth, columns))
     kernel = one_query if same(queries, 1) and is_even else many_queries
     kernel.launch(s, tensors, style, arguments)

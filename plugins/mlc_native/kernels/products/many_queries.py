@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -17,7 +17,7 @@ import numpy as np
 from mlc_ir import later, varies
 
 from ...codegen import vector_math
-from ...codegen.code import F32, Val, Var, bundle
+from ...codegen.code import BOOL, F32, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
 from ...planning.schedule import Argument, Schedule, ceil_div, parts, round_up
 from ...planning.tensor import Tensor
@@ -26,14 +26,47 @@ from ..transpose import transposed
 from .tile import LINE, MANY_COLUMNS, MANY_ROWS, Tile, Tiling
 
 LOWEST = float(np.finfo(F32).min)  # not -inf, which would make NaN of a chunk that is all masked
+MASKS = {"mask": F32, "keep": BOOL}
 MAX_CHUNK = 512  # keys
 MIN_BLOCK, MAX_BLOCK = 48, 384  # queries, which share the packing of a chunk
+Reader = Callable[[str], Val]
 
 
 @dataclass(frozen=True)
 class Style:
-    mask_step: int | None  # from key to key; None with no mask
+    steps: tuple[int, ...]  # from key to key, in those of `MASKS` that there are
     nan_as_zero: bool
+    hidden_as_zero: bool
+
+    @property
+    def masks(self) -> list[str]:
+        return [*MASKS][: len(self.steps)]
+
+    def reader(
+        self,
+        planes: Mapping[str, Val],
+        axis: str,
+        index: Val,
+        key: Val,
+        lanes: int,
+        inside: Val | None,
+    ) -> Reader:
+        """Reads the masks at an index along `axis`, from a key on."""
+
+        def read(name: str) -> Val:
+            step = self.steps[self.masks.index(name)]
+            place = planes[name] + index * key.code[f"{name}_{axis}"] + key * step  # type: ignore[index]
+            return load(place, step, lanes, inside)
+
+        return read
+
+    def score(self, product: Val, read: Reader) -> Val:
+        if "keep" in self.masks:
+            product = product.code.select(read("keep"), product, 0)
+        return product + read("mask") if self.masks else product
+
+    def weight(self, power: Val, read: Reader) -> Val:
+        return power.code.select(read("keep"), power, 0) if self.hidden_as_zero else power
 
     def scaled(self, sums: Val, total: Val) -> Val:
         """The result, from weighted values and the sum of their weights."""
@@ -46,7 +79,7 @@ def plane_of(k: Kernel, name: str, plane: Val) -> Val:
     rest, member = plane // k["members"], plane % k["members"]
     batch, head = rest // k["heads"], rest % k["heads"]
     steps = batch * k[f"{name}_batch"] + head * k[f"{name}_head"] + member * k[f"{name}_member"]
-    return k.pointer(name) + steps
+    return k.pointer(name, MASKS.get(name, F32)) + steps
 
 
 @generator
@@ -83,10 +116,8 @@ def attend(tile: Tile, style: Style) -> Kernel:
         peaks = Var(before := (own + wide).load(lanes))
 
         def masked(i: Val, inside: Val | None) -> None:
-            score = (lines + i).load(lanes) * k.real("scale")
-            if style.mask_step is not None:
-                place = planes["mask"] + rows * k["mask_row"] + (start + i) * style.mask_step
-                score += load(place, style.mask_step, lanes, inside)
+            read = style.reader(planes, "row", rows, start + i, lanes, inside)
+            score = style.score((lines + i).load(lanes) * k.real("scale"), read)
             score = k.select(inside, score, -math.inf) if inside else score
             (lines + i).store(score)
             peaks.value = k.max(peaks.value, score)  # a NaN gets through by way of its own exp
@@ -95,16 +126,24 @@ def attend(tile: Tile, style: Style) -> Kernel:
         peak = k.across(peaks.value, k.max)
         factor = vector_math.exp(before - peak)
         totals = Var((own + wide + lanes).load(lanes) * factor)
-        with k.range(0, count, lanes, empty=False) as i:
+
+        def raised(i: Val, inside: Val | None) -> None:
             powers = vector_math.exp((lines + i).load(lanes) - peak)
-            (lines + i).store(powers)
+            read = style.reader(planes, "row", rows, start + i, lanes, inside)
+            (lines + i).store(style.weight(powers, read))
             totals.value += powers
+
+        if style.hidden_as_zero:
+            k.vectors(count, lanes, True, raised)
+        else:
+            with k.range(0, count, lanes, empty=False) as i:
+                raised(i, None)
         (own + wide).store(peak)
         (own + wide + lanes).store(totals.value)
         return factor
 
     with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
-        names = ["q", "k", "v", "out"] + ["mask"] * (style.mask_step is not None)
+        names = ["q", "k", "v", "out", *style.masks]
         planes = {name: plane_of(k, name, item // k["blocks"]) for name in names}
         first, last = (n * height for n in k.share(item % k["blocks"], k["blocks"], k["tiles"]))
         with k.range(first, last) as row:

@@ -16,7 +16,6 @@ from ...codegen.code import F32, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
 from ...planning.schedule import Argument, Schedule, ceil_div, parts, round_up
 from ...planning.tensor import Tensor
-from ..elementwise import load
 from .many_queries import LOWEST, Style, plane_of
 from .tile import LINE
 
@@ -47,13 +46,11 @@ def attend_range(
                 query, sums = planes["q"] + member * k["q_member"], Var(bundle([zero] * lanes))
                 with k.range(0, depth, lanes, empty=False) as d:
                     sums.value = k.fma((rows + d).load(lanes), (query + d).load(lanes), sums.value)
-                total = k.lane_sums([*sums.value]) * k.real("scale")
-                if style.mask_step is not None:
-                    at = member * k["mask_member"] + (start + i) * style.mask_step
-                    total += load(planes["mask"] + at, style.mask_step, lanes, inside)
+                read = style.reader(planes, "member", member, start + i, lanes, inside)
+                total = style.score(k.lane_sums([*sums.value]) * k.real("scale"), read)
                 (k.scratch + member * MAX_RANGE + i).store(k.select(inside, total, -math.inf))
 
-    def weigh(count: Val) -> Val:
+    def weigh(start: Val, count: Val) -> Val:
         peaks = Var(before := (own + columns).load(lanes))
         with k.range(0, count, lanes, empty=False) as i:
             peaks.value = k.max(peaks.value, (lines + i).load(lanes))
@@ -62,7 +59,9 @@ def attend_range(
         totals = Var((own + columns + lanes).load(lanes) * factor)
         with k.range(0, count, lanes, empty=False) as i:
             powers = vector_math.exp((lines + i).load(lanes) - peak)
-            (lines + i).store(powers)
+            each, inside = bundle(map(k.const, range(members))), k.first(count - i, lanes)
+            read = style.reader(planes, "member", each, start + i, lanes, inside)
+            (lines + i).store(style.weight(powers, read))
             totals.value += powers
         (own + columns).store(peak)
         (own + columns + lanes).store(totals.value)
@@ -70,7 +69,7 @@ def attend_range(
 
     with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
         plane, part = item // k["ranges"] * members, item % k["ranges"]
-        names = ["q", "k", "v"] + ["mask"] * (style.mask_step is not None)
+        names = ["q", "k", "v", *style.masks]
         planes = {name: plane_of(k, name, plane) for name in names}
         own = bundle(
             k.pointer("states") + ((plane + m) * k["ranges"] + part) * state for m in range(members)
@@ -81,7 +80,7 @@ def attend_range(
         with k.range(first, last, MAX_RANGE) as start:
             count = k.min(last - start, MAX_RANGE)
             score(start, count)
-            factors = weigh(count)
+            factors = weigh(start, count)
             with k.range(0, columns, vectors * lanes, empty=False) as left:
                 at = bundle(left + lanes * v for v in range(vectors))
                 sums = [Var((o + at).load(lanes) * f) for o, f in zip(own, factors, strict=True)]
