@@ -65,7 +65,7 @@ def check_artifact(path: Path, context: Context) -> dict[str, Any]:
 
 
 def load_artifact(path: Path, context: Context) -> Graph:
-    return artifact.read(path, check_artifact(path, context), context.ops)
+    return artifact.read(path, check_artifact(path, context), context.ops, context.cache.shelf())
 
 
 def describe(graph: Graph, context: Context) -> dict[str, Any]:

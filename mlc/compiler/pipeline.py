@@ -14,6 +14,7 @@ from ..extend.fusion import check_regions
 from ..extend.pass_options import named_passes
 from ..extend.passes import LOWERING, Pass
 from ..storage.fingerprints import built_in
+from ..system import shelf
 from .feeds import arguments
 
 
@@ -80,6 +81,7 @@ class Pipeline:
         if self._check:
             self._check(who, each.max_error)
         context.running = outer
+        shelf.put_back()
         return seconds
 
 

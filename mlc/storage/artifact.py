@@ -16,6 +16,7 @@ import numpy as np
 from mlc_ir import Array, Graph, MlcError, Op, Type, from_text
 
 from ..system.memory import ALIGNMENT
+from ..system.shelf import Shelf
 from . import atomic
 from .fingerprints import checksum, checksum_file
 from .graph_data import GraphData
@@ -93,10 +94,9 @@ def _check_file(folder: Path, name: str, expected: Mapping[str, Any]) -> None:
         raise ValueError(f"{name} does not match its checksum")
 
 
-def read(path: Path, manifest: Mapping[str, Any], ops: Mapping[str, Op]) -> Graph:
-    with reading(path):
-        # Read, not mapped: a file that is overwritten later must not change a running model.
-        weights = np.fromfile(path / WEIGHTS, np.uint8)
+def read(path: Path, manifest: Mapping[str, Any], ops: Mapping[str, Op], shelf: Shelf) -> Graph:
+    with reading(path), (path / WEIGHTS).open("rb") as file:
+        weights = shelf.read(file, 0, os.fstat(file.fileno()).st_size)
 
         def fetch(number: int, type: Type) -> Array:
             start, static = manifest["offsets"][number], cast(Any, type)

@@ -20,7 +20,7 @@ import numpy as np
 
 from mlc_ir import Array
 
-from ..system import memory
+from ..system import memory, shelf
 from ..system.locking import meanwhile
 from ..system.memory import ALIGNMENT
 from .fingerprints import digest, own_code
@@ -41,6 +41,7 @@ class Cache:
             array = _alive[name] = memory.adopt(make())
             if array.nbytes >= LARGE:
                 self.save(name, array)
+                shelf.put_back()
         return array
 
     def data(self, key: tuple[Any, ...], make: Callable[[], bytes]) -> bytes:
@@ -50,6 +51,10 @@ class Cache:
         if data is None:
             self.save(name, data := make())
         return data
+
+    def shelf(self) -> shelf.Shelf:
+        """For one import. Weights that it reads take memory only while they are in use."""
+        return shelf.Shelf(self.store.folder if self.store.bound else None)
 
     @cached_property
     def store(self) -> Store:
@@ -84,6 +89,7 @@ class Cache:
     def _ensure(self, name: str, array: Array) -> None:
         if not self.store.touch(name):
             self.save(name, array)
+            meanwhile(shelf.put_back)
 
     def load(self, entry: Path | None, context: Any = None) -> Any:
         """What `save` stored, or None if any part of it is lost."""

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 import xxhash
 
-from ..system import memory
+from ..system import memory, shelf
 
 
 def checksum(data: bytes) -> str:
@@ -44,6 +44,8 @@ def digest(*parts: Any) -> str:
             data = repr(part).encode()
         hasher.update(f"{type(part).__name__}{len(data)}:".encode())
         hasher.update(data)
+        if len(data) >= shelf.SMALL:
+            shelf.put_back()
     return hasher.hexdigest()
 
 

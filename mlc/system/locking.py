@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -14,6 +15,8 @@ from ..limits import out_of_memory
 # A child that is forked in the middle of an import would wait for that module for ever. But a fork
 # cannot wait without end, as the compile may need something that the forking thread holds.
 FORK_PATIENCE = 30.0  # seconds
+# Graphs are many small objects that last, which Python's collector would walk again and again.
+COLLECT_AFTER = 100_000  # new objects
 
 _lock, _local = threading.RLock(), threading.local()
 
@@ -24,13 +27,16 @@ def compiling() -> Iterator[None]:
         yield
         return
     with _lock, ThreadPoolExecutor(1) as helper:
+        usual = gc.get_threshold()
         try:
+            gc.set_threshold(usual[0] and max(usual[0], COLLECT_AFTER))
             _local.helper = helper
             yield
         except MemoryError as error:
             raise out_of_memory(error) from error
         finally:
             _local.helper = None
+            gc.set_threshold(*usual)
 
 
 def meanwhile(work: Callable[..., None], *arguments: Any) -> None:

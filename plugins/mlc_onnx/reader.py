@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from mlc_ir import Graph, MlcError, Op, Type, Value
 from . import contrib, control, legacy
 from .functions import definition, domain_of, local_functions, with_arguments
 from .scope import FAULTS, Scope, Shared
+from .skim import skim
 from .source import Source, decode, decode_foreign, find_schema, with_defaults
 from .table import BY_KIND
 from .tensors import TensorReader, read_dtype, read_type
@@ -26,8 +28,10 @@ DTYPE_ATTRS = {"to", "dtype", "output_dtype", "output_datatype", "precision"}
 def read_model(source: Path | onnx.ModelProto, context: Context) -> Graph:
     path = source if isinstance(source, Path) else None
     try:
-        model = parse(source.read_bytes()) if isinstance(source, Path) else source
-        return _read(model, TensorReader(path, context.files), context.ops)
+        with path.open("rb") if path else nullcontext() as file:
+            model: Any = parse(skim(file)) if file else source
+            tensors = TensorReader(path, file, context.cache.shelf().read, context.files)
+            return _read(model, tensors, context.ops)
     except FAULTS as error:
         raise MlcError(f"{path or 'the model'}: {error}") from error
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from mlc_ir import Array, MlcError, Type
+
+from .skim import HERE
 
 MAX_SPARSE_BYTES = 1 << 30  # of a sparse tensor, once it is dense
 PAGE = 4096
@@ -83,7 +85,9 @@ def write_external(arrays: Mapping[str, Array], path: Path) -> Iterator[TensorPr
 @dataclass
 class TensorReader:
     model: Path | None  # beside which external data may lie
-    files: list[Path] = field(default_factory=list)  # gains those that were read
+    file: IO[bytes] | None  # the model's own
+    read_bytes: Callable[[IO[bytes], int, int], Array]
+    files: list[Path]  # gains those that were read
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         if isinstance(tensor, onnx.SparseTensorProto):
@@ -100,7 +104,9 @@ class TensorReader:
         bits = PACKED_BITS.get(tensor.data_type, 8 * dtype.itemsize)
         size = -(-math.prod(shape) * bits // 8)
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = self._external({item.key: item.value for item in tensor.external_data}, size)
+            data: Any = self._external(
+                {item.key: item.value for item in tensor.external_data}, size
+            )
         elif tensor.HasField("raw_data"):
             data = tensor.raw_data
         elif math.prod(shape) > 8 * tensor.ByteSize():
@@ -110,13 +116,17 @@ class TensorReader:
         if len(data) != size:
             raise MlcError(f"it holds {len(data)} bytes, but {Type(dtype, shape)} takes {size}")
         if bits < 8:
-            packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=data)
+            packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(data))
             return numpy_helper.to_array(packed)
         array = np.frombuffer(data, dtype).reshape(shape)
         return np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else array
 
-    def _external(self, where: dict[str, str], size: int) -> bytes:
+    def _external(self, where: dict[str, str], size: int) -> Array:
         location, offset = where.get("location", ""), int(where.get("offset", 0))
+        if location == HERE and self.file and int(where.get("length", -1)) == size:
+            return self.read_bytes(self.file, offset, size)
+        if location == HERE:
+            raise MlcError(f"it holds {where.get('length')} bytes, but its type takes {size}")
         if self.model is None:
             raise MlcError(f"its data is in the file {location!r}: give mlc the model's path")
         # Where the model is a link, as in a download cache, its real folder counts too.
@@ -136,8 +146,7 @@ class TensorReader:
         if path not in self.files:
             self.files.append(path)
         with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
+            return self.read_bytes(file, offset, size)
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.read(tensor.values), self.read(tensor.indices)
