@@ -146,7 +146,9 @@ class Stream:
         """The outputs that are not carried, for the inputs that are not."""
         carry, fresh, held = self._carry, self._checked(feed), self._held
         # A guess at the most that a cache grows by. One that outgrows it is copied, no worse.
-        more = max([n for data in fresh.values() for n in getattr(data, "shape", ())], default=1)
+        past = int(held.lengths.max(initial=0)) if held else 0  # which a mask's size counts too
+        sizes = (n for data in fresh.values() for n in getattr(data, "shape", ()))
+        more = max([n - past if n > past else n for n in sizes], default=1)
         if held is None or (held.lengths + more > held.rooms).any():
             held = self._holding(self._values(held) if held else self._first(fresh), more, held)
         inputs = [*fresh.values(), *held.buffers.values(), held.lengths]
