@@ -21,7 +21,8 @@ def test_wrong(mlc_benchmark):
 """
 
 
-def test_engines_are_checked_and_then_timed_in_one_group(in_tmp_path):
+def test_engines_are_checked_and_then_timed_in_one_group(in_tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it turns benchmarks off
     Path("m.mlcir").write_text("graph(%x: f32[n,30]) { %y = tanh(%x) return %y }")
     for name, max_error in [("stated", 0.1), ("unstated", 0)]:
         Path(f"{name}.py").write_text(f"import mlc{ROUGH_TANH.format(max_error=max_error)}{HOOK}")

@@ -79,7 +79,7 @@ def test_algebra_needs_no_guard():
 def test_what_needs_an_integer_pins_it_and_says_where(use):
     trace, (a,) = traced(3)
     use(a)
-    assert "test_what_needs" in trace.pins["a"] or "numpy" in trace.pins["a"]
+    assert trace.pins["a"].startswith((__name__, "numpy"))
     assert Guards(trace, {}).failure([4]) and not varies(a)
 
 

@@ -45,7 +45,7 @@ class Draw:
             if values:  # the first is the commonest, and so is drawn most
                 self.attrs[declared.name] = values[0] if self.chance(0.3) else self.pick(values)
         if op == "BatchMatMulV3" and self.chance(0.9):  # few mixtures have a kernel
-            self.attrs["Tb"] = self.attrs["Tout"] = self.attrs["Ta"]
+            self.attrs["Ta"] = self.attrs["Tb"] = self.attrs["Tout"]
         listed = [self.attrs[key] for key in TABLE[op].attrs if self.attrs.get(key) in ALL]
         self.dtype = (
             listed[0] if listed else "bool" if op[:3] in ("Log", "Any", "All") else "float32"

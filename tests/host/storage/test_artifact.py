@@ -183,8 +183,7 @@ def test_overwriting_keeps_a_users_files_and_running_models(saved):
 def test_a_kill_leaves_the_old_one_whole(saved):
     script = """
         import os, mlc
-        from mlc_onnx.ops.calls import call
-from support.deploying import dense
+        from support.deploying import dense
         os.fsync = lambda descriptor: os.kill(os.getpid(), 9)
         mlc.compile(dense(seed=3)).save(sys.argv[1])
     """
@@ -198,8 +197,7 @@ from support.deploying import dense
 def test_a_full_disk_leaves_the_old_one_whole(saved):
     script = """
         import resource, mlc
-        from mlc_onnx.ops.calls import call
-from support.deploying import check_dense, dense
+        from support.deploying import check_dense, dense
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         check_dense(model := mlc.compile(dense(seed=3)), seed=3)
         try:
@@ -220,8 +218,7 @@ def test_nothing_needs_what_only_posix_has(source, tmp_path):
             delattr(os, name)
         del mmap.MAP_PRIVATE, mmap.MADV_HUGEPAGE
         import mlc
-        from mlc_onnx.ops.calls import call
-from support.deploying import check_dense, dense
+        from support.deploying import check_dense, dense
         for _ in range(2):
             check_dense(model := mlc.compile(dense(sys.argv[1], 800), sys.argv[3]), width=800)
         model.save(sys.argv[2])
