@@ -9,10 +9,10 @@ import mlc
 from mlc.compiler.family import Family
 from mlc_ir import interpret
 from mlc_native.codegen import target
-from mlc_native.kernels.quantised import strips
+from mlc_native.kernels.quantised import integer, strips
 from mlc_native.kernels.quantised.blocks import Format
 from mlc_native.kernels.quantised.dots import Dot
-from mlc_native.kernels.quantised.integer import integer_row, integer_rows
+from mlc_native.kernels.quantised.integer import Method, integer_row, integer_rows
 from mlc_native.kernels.quantised.rounded import rounded_row, rounded_rows
 from mlc_onnx.ops.blocks import gather_block_quantized
 from support.guard_pages import guard_buffers
@@ -46,6 +46,34 @@ def test_every_length_of_run(spread):
     ends = np.concatenate([a, 255 * (weights.T > 0), 255 * (weights.T < 0)]).astype(np.uint8)
     (found,), *_ = run(lambda op, a: [op.matmul_integer(a, weights)], ends)
     np.testing.assert_array_equal(found, ends @ weights.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("dot", "length"), [("host", 1), ("host", 4), ("pairs", 2)], indirect=["dot"]
+)
+def test_trimmed_rows_are_exact_with_few_outliers_and_with_many(dot, length, monkeypatch):
+    guard_buffers(monkeypatch, at_end=True)
+    if dot == "pairs":
+        monkeypatch.setattr(integer, "quad_cycles", lambda *_: {Method(length, trims=True): 1})
+    rng, depth = np.random.default_rng(length), 100 if length == 1 else 112
+    weights, zero = whole("uint8", depth, 83, spread=200), whole("uint8", 83, spread=3)
+    weights[:, :2], zero[:2] = [255, 0], 128
+    zeros = np.resize(np.uint8([0, 255, 64, 191, 192, 128, 30]), (13, 1))
+    base = (zeros - 64.0).clip(0, 127)
+    tame = (base + 128 * (rng.random((13, depth)) < 0.8)).astype(np.uint8)
+    graph = mlc.Graph()
+    a, z = (graph.add_input(n, mlc.Type.of(x)) for n, x in {"a": tame, "z": zeros}.items())
+    op = graph.builder()
+    operands = [(a, z), (a, zeros[5, 0]), (op.slice(a, axis=0, stop=1), zeros[0, 0])]
+    graph.set_outputs([op.matmul_integer(x, weights, each, zero) for x, each in operands])
+    model = mlc.compile(graph, backend="native", threads=1)
+    for share in (0, 0.002, 0.03, 0.045, 1):
+        rows = np.where(rng.random(tame.shape) < share, whole("uint8", 13, depth), tame)
+        expected = (rows - 1.0 * zeros, rows - 128.0, rows[:1])
+        for found, centred in zip(
+            model.run({"a": rows, "z": zeros}).values(), expected, strict=True
+        ):
+            np.testing.assert_array_equal(found, centred @ (1.0 * weights - zero))
 
 
 @pytest.mark.parametrize("shape", [(37,), (2, 5, 37)])
@@ -213,8 +241,8 @@ def test_each_cpu_gets_its_own_instruction(cpu):
     triple, lanes, registers, feature, instruction = CPUS[cpu]
     dot = Dot.of(target.Target(triple, cpu, "", lanes, registers, dot=target.DOTS[feature]))
     forms = [Format(dot, bits, 16, np.dtype("float32"), 8.0) for bits in (4, 8)]
-    run = 4 * dot.in_pairs
-    functions = [integer_row(dot, min(run, 2), False), integer_rows(dot, run, False)]
+    method = Method(2 * dot.in_pairs, trims=dot.in_pairs)
+    functions = [integer_row(dot, method, False), integer_rows(dot, method, False, False)]
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, opt=1)

@@ -11,7 +11,7 @@ import numpy as np
 from mlc import Node
 from mlc_ir import Array, later, same, varies
 
-from ...codegen.code import I32
+from ...codegen.code import I32, I64
 from ...codegen.kernel import Kernel, generator
 from ...planning.schedule import Argument, Lines, Schedule, ceil_div, parts, round_up
 from ...planning.tensor import Tensor
@@ -23,13 +23,13 @@ from . import whole_winograd
 from .dots import I8, QUAD, U8, Dot, at
 from .finishing import finish_strip
 from .halves import PAIR_CYCLES, halves_weights
-from .integer import flip, integer_weights, run_cycles
+from .integer import flip, integer_weights, quad_cycles
 from .patches import gathered
 from .strips import LINE, STRIP, Weights
 
 BLOCK = 60  # rows, whose sums stay in L1. The height of every tile divides it.
 MIN_ROWS = 20  # for each thread, or they share out the columns
-START_CYCLES = 3  # for each vector of sums of bytes: its zero point, and the end of its extra steps
+START_CYCLES = 4  # for each vector of sums of bytes, to find the end of its extra steps
 WIDENING_CYCLES = 0.25  # for each quad of a row
 MAX_THIN = 8  # filters in a group, that leave most of a panel empty
 
@@ -45,7 +45,8 @@ def convolution(epilogue: Epilogue, dot: Dot, columns: int, source: str) -> Kern
     begin, end = (k["first_row"] + n for n in k.share(row_part, k["row_parts"], k["rows"]))
     first, last = k.share(column_part, k["column_parts"], k.const(ceil_div(columns, STRIP)))
     x, zeros, weights = (k.pointer(name, U8) for name in ("x", "zeros", "b"))
-    room, step = at(k.scratch + BLOCK * STRIP, U8), k["a_step"]
+    spare, step = at(k.scratch + BLOCK * STRIP, U8), k["a_step"]
+    room = spare + k["spare"]
     # What a thread reads after its last strip is the start of its share of the next layer.
     thread, next_thread = ((k.task + i) * k["threads"] // k["tasks"] for i in (0, 1))
     following = at(k.pointer("next") + thread * k["next_share"], U8)
@@ -53,11 +54,8 @@ def convolution(epilogue: Epilogue, dot: Dot, columns: int, source: str) -> Kern
         count = k.min(end - top, BLOCK)
         if source != "image":
             k.call(k.pointer("gather"), None, k.pointer("window"), room, x, zeros, top, count)
-        a, zero, zero_step = {
-            "image": (x + top * step, zeros, 0),
-            "bytes": (room, room + (step - 1), step),
-            "halves": (room, room + ((count * step + (LINE - 1)) & -LINE), 0),
-        }[source]
+        a = x + top * step if source == "image" else room
+        zero, zero_step = (room + (step - 1), step) if source == "bytes" else (zeros, 0)
         is_final = (next_thread > thread) & (top + count).eq(end)
         again = k.select(is_final, following, weights + first * most * k["b_panel"])
         with k.range(first, last, empty=False) as strip:
@@ -65,7 +63,8 @@ def convolution(epilogue: Epilogue, dot: Dot, columns: int, source: str) -> Kern
             panels = k.min(ceil_div(columns, dot.width) - strip * most, most)
             ahead = k.select((strip + 1).eq(last), again, b + panels * k["b_panel"])
             places, steps = (a, b, k.scratch, zero, ahead), (step, k["b_panel"], zero_step)
-            k.call(k.pointer("strip"), None, *places, *steps, count, panels, k["depth"])
+            kept = (spare, strip.eq(first).convert("zext", I64))
+            k.call(k.pointer("strip"), None, *places, *steps, count, panels, k["depth"], *kept)
             place = (k["group"], top, strip * STRIP)
             finish_strip(k, epilogue, (dot.lanes, columns), at(k.scratch, I32), place, count)
     return k
@@ -96,7 +95,7 @@ def _prefers_halves(dot: Dot, weights: Array, zero: Array, rows: int) -> bool:
     if not dot.in_pairs or (not varies(rows) and rows < MIN_ROWS):
         return False
     (depth, columns), each = weights.shape, np.broadcast_to(zero, weights.shape[1])
-    in_bytes = min(run_cycles(weights, each, dot).values()) + START_CYCLES * QUAD / depth
+    in_bytes = min(quad_cycles(weights, each, dot).values()) + START_CYCLES * QUAD / depth
     return 2 * PAIR_CYCLES + WIDENING_CYCLES * dot.lanes / columns < in_bytes
 
 
@@ -107,9 +106,10 @@ def _operands(
     dot, depth = Dot.of(s.target), x.shape[3]
     if _prefers_halves(dot, *given, window.pixels):
         return halves_weights(s, *given), "halves", gathered(s, window, x, zeros, None)
-    weights, bits = integer_weights(s, *given, x.dtype, same(window.pixels, 1)), flip(dot, x.dtype)
+    bits, by_row = flip(dot, x.dtype), not same(zeros.size, 1)
+    weights = integer_weights(s, *given, x.dtype, same(window.pixels, 1), by_row)
     is_pointwise = window.kernel == window.stride == (1, 1) and same(window.size, window.out)
-    is_ready = is_pointwise and not bits and depth % QUAD == 0 and same(zeros.size, 1)
+    is_ready = is_pointwise and not bits and depth % QUAD == 0 and not by_row
     if is_ready and (rows := x.rows((window.pixels, depth))):
         return weights, "image", {"a_step": rows.strides[0]}
     return weights, "bytes", gathered(s, window, x, zeros, bits)
@@ -134,7 +134,9 @@ def _direct(
     arguments.update(first_row=0, rows=rows, row_parts=row_parts, column_parts=column_parts)
     arguments.update(depth=weights.depth, strip=weights.strip, threads=s.threads, group=group or 0)
     kernel = convolution(epilogue, dot, columns, source)
-    room = BLOCK * reading["a_step"] * (source != "image") + 2 * dot.width * weights.depth  # type: ignore[operator]
+    spare = 2 * dot.width * weights.depth if source == "halves" else BLOCK * weights.spare + LINE
+    arguments["spare"] = spare
+    room = spare + BLOCK * reading["a_step"] * (source != "image")  # type: ignore[operator]
     scratch: Any = BLOCK * STRIP + room // 4 + LINE
     method = "int16 convolution" if source == "halves" else "int8 convolution"
     launch = s.launch(method, kernel, row_parts * column_parts, scratch, reading, arguments)

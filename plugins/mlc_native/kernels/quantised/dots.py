@@ -11,6 +11,7 @@ from ...codegen.target import Target
 
 U8, I8, U16, I16, U32 = map(np.dtype, ["u1", "i1", "u2", "i2", "u4"])
 QUAD = 4
+TOP_BITS = -0x7F7F7F80  # of each byte in a word
 # By the kind of dot product and its lanes.
 INSTRUCTIONS = {
     ("pairs", 4): ("x86.ssse3.pmadd.ub.sw.128", "x86.sse2.pmadd.wd"),
@@ -134,6 +135,10 @@ class Dot:
         else:
             pairs = k.intrinsic("sadd.sat", *self._terms(unsigned, signed))
         return self.pinned(partial + pairs) if partial else pairs
+
+    def signed(self, quads: Val, others: Val) -> Val:
+        """Signed bytes times others from -127, in pairs. Their signs move over to the others."""
+        return self.whole(self.add(None, magnitudes(quads), self.with_signs(others, quads)))
 
     def whole(self, partial: Val) -> Val:
         """Partial sums as one 32-bit sum a lane."""

@@ -1,6 +1,6 @@
 """The tile that multiplies 16-bit integers. A 32-bit lane holds two terms of one sum.
 
-It never saturates, so it beats bytes in pairs where large weights would need many extra steps.
+It needs no extra steps and no trimming, so it beats bytes in pairs on short sums and few columns.
 """
 
 from __future__ import annotations
@@ -56,9 +56,9 @@ def multiply_halves(
 
 @generator
 def halves_rows(dot: Dot) -> Strip:
-    """Rows have lost their zero point. So `zero` is free to be room, where a panel is widened."""
+    """Rows have lost their zero point. Each panel is widened into the spare room."""
     k, size = Strip(dot), 2 * dot.width
-    room = at(k.zero, I16)
+    room = at(k.spare, I16)
     with k.range(0, k.panels, empty=False) as index:
         panel = at(k.b + index * k.b_panel, I8)
         zeros = panel.load(size).convert("sext", I16)

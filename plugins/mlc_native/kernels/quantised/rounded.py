@@ -12,11 +12,10 @@ from typing import Any
 from ...codegen.code import F32, I32, Val, Var
 from ...codegen.kernel import generator
 from .blocks import Chunk, Format
-from .dots import I8, QUAD, at, magnitudes, recast
+from .dots import I8, QUAD, TOP_BITS, at, recast
 from .strips import Gather, Strip
 
 WHOLE = 0x4B400000  # the bits of 1.5 * 2^23: adding that rounds a float into its low bits
-TOP_BITS = -0x7F7F7F80  # of each byte in a word
 SMALLEST = 2.0**-120  # a block below this is taken to be zero
 PIECE = 24 << 10  # bytes of a panel that are unpacked at a time, for L1
 
@@ -65,11 +64,10 @@ def _sums(form: Format, rows: list[Val], quads: Iterable[Val]) -> list[Val]:
     """One chunk of each row, times its weights."""
     dot, sums = form.dot, list[Any]([None] * len(rows))
     for i, weights in enumerate(quads):
-        sizes = magnitudes(weights) if _would_saturate(form) else None
         for r, row in enumerate(rows):
             x = dot.spread(row + QUAD * i)
-            if sizes:
-                four = dot.whole(dot.add(None, sizes, dot.with_signs(x, weights)))
+            if _would_saturate(form):
+                four = dot.signed(weights, x)
                 sums[r] = dot.pinned(sums[r] + four) if i else four
             else:
                 sums[r] = dot.add(sums[r], weights, x)

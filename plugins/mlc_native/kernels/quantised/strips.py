@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from mlc_ir import later, same
 
-from ...codegen.code import F32, I32, Code, Dtype, Val, Var, bundle
+from ...codegen.code import F32, I32, I64, Code, Dtype, Val, Var, bundle
 from ...codegen.kernel import Function, Kernel, generator
 from ...planning.schedule import MIN_TASK, Argument, Schedule, ceil_div, round_up
 from ...planning.tensor import Tensor
@@ -30,15 +30,17 @@ MAX_BLOCK = 192  # rows
 class Strip(Code):
     """c[rows, STRIP] = a[rows, depth] @ some panels of b. Pointers and steps count bytes.
 
-    `zero` has the rows' zero points, and `ahead` is what the next call will read.
+    `zero` has the rows' zero points, and `ahead` is what the next call will read. `spare` is room
+    that lasts from the call that `is_first` for these rows to the last.
     """
 
     def __init__(self, dot: Dot) -> None:
-        super().__init__("pppppiiiiii")
+        super().__init__("pppppiiiiiipi")
         self.dot = dot
         self.a, self.b, self.c, self.zero, self.ahead = (at(p, U8) for p in self.parameters[:5])
         self.a_step, self.b_panel, self.zero_step = self.parameters[5:8]
-        self.rows, self.panels, self.depth = self.parameters[8:]
+        self.rows, self.panels, self.depth = self.parameters[8:11]
+        self.spare, self.is_first = at(self.parameters[11], U8), self.parameters[12]
 
     def sums(self, row: Val | int, panel: Val | int, dtype: Dtype = I32) -> Val:
         """Where a row's vectors of a panel go."""
@@ -113,9 +115,14 @@ class Strip(Code):
                     unpack(number, Chunk(form, self.b + panel * self.b_panel, first + number))
                 yield panel, first, count, fetch
 
-    def tiles(self, height: int, tile: Callable[[Val, list[Val]], None]) -> None:
+    def tiles(
+        self,
+        height: int,
+        tile: Callable[[Val, list[Val]], None],
+        rows: tuple[Val, Val] | None = None,
+    ) -> None:
         """Write `tile(top, rows)` for each height. The last two share their rows evenly."""
-        top = Var(self.const(0))
+        top, (a, step) = Var(self.const(0)), rows or (self.a, self.a_step)
         with self.repeat() as leave_if:
             first, left = top.value, self.rows - top.value
             leave_if(left.eq(0))
@@ -124,7 +131,7 @@ class Strip(Code):
             top.value = first + count
             for n in range(height, 0, -1):
                 with self.when(count.eq(n)):
-                    tile(first, [(self.a + (first + i) * self.a_step).opaque() for i in range(n)])
+                    tile(first, [(a + (first + i) * step).opaque() for i in range(n)])
 
 
 def _finish(k: Kernel, epilogue: Epilogue, dot: Dot, sums: Val, place: list[Val]) -> None:
@@ -148,7 +155,8 @@ def strips(epilogue: Epilogue, dot: Dot, dtype: Dtype) -> Kernel:
     row_part, column_part = k.digits("column_parts")
     top, bottom = (k["first_row"] + n for n in k.share(row_part, k["row_parts"], k["rows"]))
     count, a = bottom - top, k.pointer("a", U8) + top * k["a_row"]
-    room, gathers = at(k.scratch + count * STRIP, U8), k["gathers"].ne(0)
+    spare, gathers = at(k.scratch + count * STRIP, U8), k["gathers"].ne(0)
+    room = spare + (count * k["spare"] + LINE)
     with k.when(gathers):
         sizes = (top, count, k["a_row"], k["a_step"], k["a_depth"])
         k.call(k.pointer("gather"), None, k.pointer("window"), room, a, *sizes)
@@ -163,7 +171,8 @@ def strips(epilogue: Epilogue, dot: Dot, dtype: Dtype) -> Kernel:
         ahead = k.select(is_final, following, b + panels * k["b_panel"])
         steps = (k["a_step"], k["b_panel"], k["zero_step"])
         places = (a, b, k.scratch, zero, ahead)
-        k.call(k.pointer("strip"), None, *places, *steps, count, panels, k["depth"])
+        kept = (spare, panel.eq(first).convert("zext", I64))
+        k.call(k.pointer("strip"), None, *places, *steps, count, panels, k["depth"], *kept)
         left = panel * dot.width
         columns = k.min(k["columns"] - left, panels * dot.width)
         _finish(k, epilogue, dot, at(k.scratch, dtype), [top, count, left, columns])
@@ -179,6 +188,7 @@ class Weights:
     strip: Function
     speed: int  # products in a cycle, roughly
     shared_rows: int  # the fewest for which a thread had better read all the weights itself
+    spare: int = 0  # bytes for each row, beside one line, that the function needs
 
 
 def rows_in_place(a: Tensor) -> dict[str, Argument]:
@@ -257,13 +267,15 @@ def multiply(
     row_parts, column_parts = later(
         split, count, max(row_bytes, 1), panels, cycles, weights.shared_rows, s.threads, s.target.l2
     )
-    if s.threads > 1 and (same(count, 1) or not rows["gathers"]):  # each task gathers anew
+    # Each task rewrites its rows anew.
+    if s.threads > 1 and (same(count, 1) or not (rows["gathers"] or weights.spare)):
         column_parts = later(finer, column_parts, panels, (count // row_parts + 2) * cycles)
     tasks = row_parts * column_parts
     arguments: dict[str, Argument] = {"b": b, "b_panel": 4 * b.strides[0], "panels": panels}
     arguments.update(first_row=0, rows=count, row_parts=row_parts, column_parts=column_parts)
     arguments.update(depth=weights.depth, strip=weights.strip, threads=s.threads)
-    scratch = ceil_div(count, row_parts) * (STRIP + ceil_div(row_bytes, 4) * bool(rows["gathers"]))
+    arguments["spare"], copied = weights.spare, ceil_div(row_bytes, 4) * bool(rows["gathers"])
+    scratch = ceil_div(count, row_parts) * (STRIP + weights.spare // 4 + copied)
     kernel = strips(epilogue, dot, region.anchor.output.dtype)
     launch = s.launch(method, kernel, tasks, scratch + LINE, rows, finish, arguments)
     s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))

@@ -189,7 +189,7 @@ def winograd(epilogue: Epilogue, dot: Dot, columns: int, scheme: Scheme) -> Kern
         b, size = weights + (strip * most + index) * k["b_panel"], k["depth"] * 2
         places = (inputs, b, products, b, b + k["b_panel"])
         steps = (2 * k["a_step"], size * dot.width, 0)
-        k.call(k.pointer("products"), None, *places, *steps, count, n * n, k["depth"])
+        k.call(k.pointer("products"), None, *places, *steps, count, n * n, k["depth"], b, 0)
         with k.range(0, count, empty=False) as patch:
             source, to = products + (patch - rows) * dot.width, sums + patch * (m * m * STRIP)
             k.call(
