@@ -25,6 +25,9 @@ def _erf(x):
 
 EXACT = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")},
+    **{name: getattr(np, name) for name in ("tan", "sinh", "cosh")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")},
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": _erf,
 }

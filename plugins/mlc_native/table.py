@@ -10,7 +10,7 @@ from mlc_ir import CORE_OPS
 from .codegen import formula
 from .codegen.code import F32, I32, I64, Dtype
 from .emit import emit_graph
-from .kernels import caches, numbers, placement, reduce, take
+from .kernels import caches, indexed, noise, numbers, ordered, placement, reduce, take
 from .kernels.products import attention, matmul
 from .kernels.quantised import convolution, dynamic, integer, packed
 from .kernels.quantised.dots import I8, U8
@@ -68,11 +68,7 @@ KERNELS = [
     _anchor("matmul", matmul.matmul, _floats()),
     _anchor("matmul_integer", integer.matmul_integer, _gives((I32,), integer.is_plain)),
     _anchor("packed_matmul", packed.packed_matmul, _floats(packed.has_whole_chunks)),
-    _anchor(
-        "convolve",
-        conv.convolve,
-        _floats(lambda n: n.operands[1].const is not None, _has_plain_window),
-    ),
+    _anchor("convolve", conv.convolve, _floats(_has_plain_window)),
     _anchor(
         "convolve_integer",
         convolution.convolve_integer,
@@ -91,6 +87,10 @@ KERNELS = [
     ),
     OpKernel("resample", take.gather, _floats(lambda n: n.operands[1].shape[1] <= take.MAX_TAPS)),
     *(OpKernel(op, reduce.reduction, _gives((F32, I32, I64))) for op in reduce.KINDS),
+    *(OpKernel(op, ordered.running_totals, ordered.has_axis) for op in ordered.TOTALS),
+    OpKernel("top_k", ordered.top_k),
+    OpKernel("random_normal_like", noise.random_like, _floats(noise.is_unseeded)),
+    OpKernel("random_uniform_like", noise.random_like, _floats(noise.is_unseeded)),
     OpKernel("sizes", numbers.sizes),
     OpKernel(
         "arange", numbers.arange, lambda n: all(v.dtype == n.output.dtype for v in n.operands)
@@ -103,6 +103,10 @@ KERNELS = [
     OpKernel("concat", placement.concat),
     OpKernel("pad", placement.pad, _has_simple_borders),
     OpKernel("gather", take.gather),
+    OpKernel("gather_elements", indexed.elements, indexed.has_elements),
+    OpKernel("scatter_elements", indexed.elements, indexed.has_elements),
+    OpKernel("gather_nd", indexed.slices, indexed.has_slices),
+    OpKernel("scatter_nd", indexed.slices, indexed.has_slices),
     OpKernel("extend_cache", caches.extend_cache, _floats(lambda n: n.operands[2].rank == 1)),
     OpKernel("store", caches.store),
     OpKernel(

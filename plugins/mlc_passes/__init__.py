@@ -30,6 +30,7 @@ def mlc_passes() -> list[mlc.Pass]:
         simplify,
         stops,
         strides,
+        substitute,
         volumes,
         weights,
     )
@@ -50,6 +51,7 @@ def mlc_passes() -> list[mlc.Pass]:
         narrow.widen_weights,
         decompose.decompose,
         sensitivity.mark_exact,
+        substitute.substitute,
         decompose.lower_scans,
         narrow.pack_tables,
         volumes.flatten_volumes,

@@ -232,6 +232,23 @@ def other_dtypes(op, w, pixels, x):
     ]
 
 
+@case((5, 7, 19))
+def picked_and_ordered(op, w, x):
+    values, at = op.top_k(x, 3, axis=1)
+    pairs = op.slice(op.reshape(at, shape=(-1, 3)), axis=1, stop=2)
+    pairs = op.mod(pairs, 5)
+    return [
+        op.scatter_elements(x, at, values, axis=1, reduction="add"),
+        op.scatter_nd(x, pairs, op.gather_nd(x, pairs - 5) * 2, reduction="max"),
+        op.cum_sum(x, 1, reverse=True),
+    ]
+
+
+@case((1, 10, 5, 7), (6, 5, 3, 2), (10, 1, 2, 3))
+def computed_weights(op, w, x, grouped, depthwise):
+    return [op.conv(x, grouped, groups=2, **window()), op.conv(x, depthwise, groups=10, **window())]
+
+
 @case((9, 2, 11), (2, 13))
 def recurrence(op, w, xs, start):
     def step(op, state, x, weights):

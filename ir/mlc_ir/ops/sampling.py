@@ -34,10 +34,13 @@ def sampled(image: Array, points: list[Array], mode: str, outside: str, align: b
             inside = (outside != "zeros") | ((index >= 0) & (index < size))
             index = reflected(index, size, align) if outside == "reflection" else index
             index = np.clip(np.nan_to_num(index), 0, size - 1).astype(int)
-            taps.append((index, np.where(inside, weight, 0)))
+            taps.append((index, inside, np.where(inside, weight, 0)))
         choices.append(taps)
-    corners = (zip(*corner, strict=True) for corner in itertools.product(*choices))
-    return np.asarray(sum(image[(..., *at)] * math.prod(weights) for at, weights in corners))
+    total: Any = 0
+    for corner in itertools.product(*choices):
+        indices, insides, weights = zip(*corner, strict=True)
+        total += np.where(np.all(insides, 0), image[(..., *indices)], 0) * math.prod(weights)
+    return np.asarray(total)
 
 
 def _grid_sample_type(x: Value, grid: Value, **_: Any) -> Type:

@@ -80,7 +80,7 @@ class Val:
     __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", swap=True)
     __mul__ = __rmul__ = _binary("fmul", "mul")
     __truediv__, __rtruediv__ = _binary("fdiv"), _binary("fdiv", swap=True)
-    __floordiv__, __mod__ = _binary("", "sdiv", "udiv"), _binary("", "srem", "urem")
+    __floordiv__, __mod__ = _binary("", "sdiv", "udiv"), _binary("frem", "srem", "urem")
     __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
     __lshift__, __rshift__ = _binary("shl"), _binary("", "ashr", "lshr")
     __lt__ = _binary("fcmp olt", "icmp slt", "icmp ult")

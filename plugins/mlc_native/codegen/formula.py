@@ -15,7 +15,7 @@ import numpy as np
 from mlc import Node, OpKernel, Value
 
 from . import short_floats, vector_math
-from .code import BOOL, F32, I32, I64, Code, Dtype, Val
+from .code import BOOL, F32, I32, I64, Code, Dtype, Val, Var
 
 KernelFor = Callable[[Node], OpKernel | None]
 DTYPES = {BOOL, *map(np.dtype, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])}
@@ -54,9 +54,33 @@ def _div(a: Val, b: Val) -> Val:
     return a.code.select(b.eq(-1), -a, quotient) if a.dtype.kind == "i" else quotient
 
 
+def _fmod(a: Val, b: Val) -> Val:
+    return a % (b if a.dtype.kind == "f" else _divisor(b))
+
+
 def _mod(a: Val, b: Val) -> Val:
-    rest = a % _divisor(b)
-    return a.code.select(rest.ne(0) & ((rest ^ b) < 0), rest + b, rest)
+    k, rest = a.code, _fmod(a, b)
+    rest = k.select(rest.ne(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return k.intrinsic("copysign", rest, b) if a.dtype.kind == "f" else rest
+
+
+def _pow(x: Val, y: Val) -> Val:
+    """Integers are squared once for each bit of the exponent."""
+    if x.dtype.kind == "f":
+        return vector_math.power(x, _cast(y, np.dtype(np.float64)))
+    k, y = x.code, _cast(y, I64)
+    zero = _cast(y, x.dtype) * 0 * x  # as wide a bundle as either
+    total, square, bits = Var(zero + 1), Var(zero + x), Var(k.select(y < 0, y & 1, y))
+    with k.repeat() as leave_if:
+        leave_if(~k.any(bits.value.ne(0)))
+        total.value = k.select((bits.value & 1).ne(0), total.value * square.value, total.value)
+        square.value, bits.value = square.value * square.value, bits.value >> 1
+    return k.select((y < 0) & _abs(x).ne(1), 0, total.value)
+
+
+def _shift_left(a: Val, b: Val) -> Val:
+    top = 8 * a.dtype.itemsize - 1
+    return a.code.select(b.within(top + 1), a << (b & top), 0)
 
 
 def _shift_right(a: Val, b: Val) -> Val:
@@ -118,25 +142,28 @@ ANY_DTYPE: dict[str, Callable[..., Val]] = {
     "is_nan": lambda x: x.ne(x),
     "where": lambda condition, a, b: a.code.select(condition, a, b),
     "cast": _cast,
-}
-INTEGER_ONLY: dict[str, Callable[..., Val]] = {
     "mod": _mod,
-    "fmod": lambda a, b: a % _divisor(b),
+    "fmod": _fmod,
+    "shift_left": _shift_left,
     "shift_right": _shift_right,
 }
 FLOAT32_ONLY: dict[str, Callable[..., Val]] = {
     name: getattr(vector_math, name)
-    for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "mish")
-} | {"quick_exp": vector_math.quick_exp}
+    for name in (
+        *("exp", "quick_exp", "expm1", "log", "log1p", "sigmoid", "erf", "mish", "atan2"),
+        *("sin", "cos", "tan", "asin", "acos", "atan"),
+        *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    )
+}
 SMOOTH = ("exp", "quick_exp", "sigmoid", "mish")
-CODE = ANY_DTYPE | INTEGER_ONLY | FLOAT32_ONLY
+CODE: dict[str, Callable[..., Val]] = ANY_DTYPE | FLOAT32_ONLY | {"pow": _pow}
 
 
 def has_code(node: Node) -> bool:
     name, dtype = node.op.name, node.operands[0].dtype
-    if name in FLOAT32_ONLY:
-        return dtype == F32
-    return dtype.kind in "iu" if name in INTEGER_ONLY else name in ANY_DTYPE
+    if name == "pow" and dtype.kind == node.operands[1].dtype.kind == "i":
+        return True
+    return name in ANY_DTYPE or (name in CODE and dtype == F32)
 
 
 @dataclass(frozen=True)
@@ -201,7 +228,7 @@ class Formula:
     @property
     def cost(self) -> int:
         """Roughly, in vector instructions."""
-        return sum(1 if op in ANY_DTYPE or op in INTEGER_ONLY else 16 for op, _, _ in self.steps)
+        return sum(1 if op in ANY_DTYPE else 16 for op, _, _ in self.steps)
 
     def _rounded(self, first: int) -> set[int]:
         """The values that may be no FMA, with which a * a - a * a can be negative.

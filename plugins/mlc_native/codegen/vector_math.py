@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from .code import F32, I32, Val, Var
+from .code import F32, I32, I64, Val, Var
 
 EXP = (0.49999997, 0.16666543, 0.0416672, 0.008366514, 0.0013882522)
 LOG = (
@@ -31,10 +31,13 @@ ERF = (
     -1.1930022e-06,
 )
 SIN = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
+ATANH = tuple(1 / (2 * n + 1) for n in range(7))
+ATAN = tuple((-1) ** n / (2 * n + 1) for n in range(9))
 PI_HIGH, PI_LOW = 3.1415926218032837, 3.178650954705639e-08  # the first has 25 bits
 LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # multiples of the first are exact
 ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float's low bits
 ROOT_HALF_BITS = 0x3F3504F3
+WIDE_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -146,3 +149,100 @@ def sin(x: Val) -> Val:
 
 def cos(x: Val) -> Val:
     return _wave(x, "cos", 0.5)
+
+
+def tan(x: Val) -> Val:
+    return sin(x) / cos(x)
+
+
+def _widened(x: Val) -> Val:
+    return x.convert("fpext", "float64")
+
+
+def _wide_log(x: Val) -> Val:
+    """Of a float64 that is positive and finite, to twelve digits."""
+    bits = x.convert("bitcast", I64) - WIDE_ROOT_HALF_BITS
+    exponent = ((bits >> 32).convert("trunc", I32) >> 20).convert("sitofp", x.dtype)
+    m = ((bits & (1 << 52) - 1) + WIDE_ROOT_HALF_BITS).convert("bitcast", x.dtype)
+    s = (m - 1) / (m + 1)
+    return x.code.fma(exponent, math.log(2), s * 2 * _polynomial(s * s, ATANH))
+
+
+def power(x: Val, y: Val) -> Val:
+    """With the special cases of C. `y` is a float64, since the logarithm has to be."""
+    k, size = x.code, _widened(x.code.intrinsic("fabs", x))
+    logarithm = k.select(size.eq(0), -math.inf, k.select(size < math.inf, _wide_log(size), size))
+    whole = _clamp(k.select(y.eq(0) | size.eq(1), 0, logarithm * y), -200, 200)
+    high = whole.convert("fptrunc", F32)
+    result = exp(high)
+    rest = (whole - _widened(high)).convert("fptrunc", F32)
+    result = k.select(result < math.inf, k.fma(result, rest, result), result)
+    is_whole, is_even = (n.eq(k.intrinsic("floor", n)) for n in (y, y * 0.5))
+    result = k.select(is_whole & ~is_even, k.intrinsic("copysign", result, x), result)
+    return k.select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
+
+
+def atan2(y: Val, x: Val) -> Val:
+    """The angle is brought below pi / 8, where the series is quick."""
+    k = x.code
+    up, across = (k.intrinsic("fabs", side) for side in (y, x))
+    is_steep = up > across
+    ratio = k.select(is_steep, across, up) / k.select(is_steep, up, across)
+    ratio = k.select(up.eq(across), k.select(up.eq(0), up, 1), ratio)  # 0 / 0, and inf / inf
+    is_far = ratio > math.sqrt(2) - 1
+    t = k.select(is_far, (ratio - 1) / (ratio + 1), ratio)
+    angle = k.fma(t, _polynomial(t * t, ATAN), k.select(is_far, k.const(math.pi / 4, F32), t - t))
+    angle = k.select(is_steep, math.pi / 2 - angle, angle)
+    angle = k.select(x.convert("bitcast", I32) < 0, math.pi - angle, angle)
+    return k.intrinsic("copysign", angle, y)
+
+
+def atan(x: Val) -> Val:
+    return atan2(x, x.code.const(1, F32, x.lanes))
+
+
+def _other_leg(x: Val) -> Val:
+    return x.code.intrinsic("sqrt", (1 - x) * (1 + x))
+
+
+def asin(x: Val) -> Val:
+    return atan2(x, _other_leg(x))
+
+
+def acos(x: Val) -> Val:
+    return atan2(_other_leg(x), x)
+
+
+def cosh(x: Val) -> Val:
+    root = exp(x.code.intrinsic("fabs", x) * 0.5)  # its square may overflow where half does not
+    return root * 0.5 * root + 0.5 / root / root
+
+
+def sinh(x: Val) -> Val:
+    k, size = x.code, x.code.intrinsic("fabs", x)
+    half = _half_expm1(k.min(size, 10))
+    small = half + half / (half * 2 + 1)
+    return k.intrinsic("copysign", k.select(size > 10, cosh(x), small), x)
+
+
+def _area(size: Val, excess: Val) -> Val:
+    """log1p(excess). For a large `size`, whose square would overflow, that is log(2 * size)."""
+    k, is_large = size.code, size > 2.0**30
+    value = log1p(k.select(is_large, size, excess))
+    return k.select(is_large, value + math.log(2), value)
+
+
+def asinh(x: Val) -> Val:
+    k, size = x.code, x.code.intrinsic("fabs", x)
+    excess = size + x * x / (k.intrinsic("sqrt", x * x + 1) + 1)
+    return k.intrinsic("copysign", _area(size, excess), x)
+
+
+def acosh(x: Val) -> Val:
+    excess = x - 1 + x.code.intrinsic("sqrt", (x - 1) * (x + 1))
+    return x.code.select(x < 1, math.nan, _area(x, excess))
+
+
+def atanh(x: Val) -> Val:
+    size = x.code.intrinsic("fabs", x)
+    return x.code.intrinsic("copysign", log1p(size * 2 / (1 - size)) * 0.5, x)

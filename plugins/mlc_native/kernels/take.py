@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,9 +14,29 @@ from ..codegen.code import F32, I64, Dtype, Val, Var
 from ..codegen.formula import CODE
 from ..codegen.kernel import ERROR_SLOT, Kernel, generator
 from ..planning.schedule import Argument, Schedule, ceil_div, is_ragged, strided
+from ..planning.tensor import Tensor
 from .elementwise import as_rows
 
 MAX_TAPS = 16
+
+
+def checked_index(k: Kernel, given: Val, length: Val) -> Val:
+    """From 0 up. One that is out of range gives 0, and sets the launch's `error`."""
+    index = CODE["cast"](given, I64)
+    if given.dtype.kind == "i":
+        index = k.select(index < 0, index + length, index)
+    with k.when(~index.within(length)):
+        (k.bases + ERROR_SLOT).store(k["error"])
+    return k.select(index.within(length), index, 0)
+
+
+def index_error(s: Schedule, node: Node, x: Tensor, axes: Sequence[int]) -> int:
+    """The number of a new message, for an index along one of these axes."""
+    message: list[str | int] = [f"node {node.label!r} ({node.op.name}): an index is out of bounds"]
+    for axis in axes:
+        message += [f"{' or' * (axis != axes[0])} for axis {axis} with size ", x.shape[axis]]
+    s.errors.append(tuple(message))
+    return len(s.errors)
 
 
 @generator
@@ -24,12 +45,7 @@ def take(dtype: Dtype, index_dtype: Dtype, taps: int, lanes: int, ragged: bool) 
     k = Kernel()
 
     def source(number: Val) -> Val:
-        index = CODE["cast"]((k.pointer("indices", index_dtype) + number).load(), I64)
-        if index_dtype.kind == "i":
-            index = k.select(index < 0, index + k["length"], index)
-        with k.when(~index.within(k["length"])):
-            (k.bases + ERROR_SLOT).store(k["error"])
-        index = k.select(index.within(k["length"]), index, 0)
+        index = checked_index(k, (k.pointer("indices", index_dtype) + number).load(), k["length"])
         return k.pointer("x", dtype) + outer.value * k["x_outer"] + index * k["x_step"]
 
     def move(i: Val, mask: Val | None) -> None:
@@ -62,14 +78,13 @@ def gather(s: Schedule, node: Node) -> None:
     count = indices.size // max(taps, 1)
     tables = zip(("indices", "weights"), (indices, *weights), strict=False)
     arguments: dict[str, Argument] = {name: as_rows(s, t, (t.size,)) for name, t in tables}
+    arguments["error"] = index_error(s, node, x, [axis])
     x = as_rows(s, x, (outer, length, inner))
     out = s.result(node.output, lambda tensor: tensor.rows((outer, count, inner)))
-    where = f"node {node.label!r} ({node.op.name})"
-    s.errors.append((f"{where}: an index is out of bounds for axis {axis} with size ", length))
     lanes = s.target.lanes if varies(inner) or inner > 2 else 1
     tasks = s.parts(outer * count * (8 + ceil_div(inner, lanes) * (3 + taps)), outer * count)
     arguments |= strided("x", x, "outer", "step") | strided("out", out, "outer", "step")
     arguments.update(length=length, inner=inner, count=count, items=outer * count)
     moved = F32 if weights else np.dtype(f"u{x.dtype.itemsize}")
     kernel = take(moved, indices.dtype, taps, lanes, is_ragged(inner, lanes))
-    s.launch(node.op.name, kernel, tasks, 0, arguments, error=len(s.errors))
+    s.launch(node.op.name, kernel, tasks, 0, arguments)

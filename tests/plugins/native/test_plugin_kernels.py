@@ -84,7 +84,7 @@ SUMS = """graph(%x: f32[20]) {
 def test_a_primitive_gets_a_kernel_for_the_nodes_that_it_claims():
     kernel = mlc.OpKernel("cum_sum", emit_sums, lambda node: not node.attrs["reverse"])
     steps = check_model(SUMS, plugins=plugin(kernel)).plan().steps
-    assert [step.method for step in steps] == ["mine", "interpreter"]
+    assert [step.method for step in steps] == ["mine", "running total"]
 
 
 def test_vector_code_joins_regions_and_comes_before_the_built_in():

@@ -84,6 +84,25 @@ def slices_and_borders(op, x, y):
     )
 
 
+@case(("b", "n", "m"), least=2)
+def picked_and_ordered(op, x):
+    values, at = op.top_k(x, 2, axis=1)
+    rows = op.arg_max(x, axis=2)
+    return (
+        op.scatter_elements(x, at, values, axis=1, reduction="add"),
+        op.gather_elements(op.cum_sum(x, 2), rows, axis=2),
+        op.gather_nd(
+            x, op.arg_min(op.reduce_max(x, axes=(2,), keepdims=False), axis=1), batch_dims=1
+        ),
+    )
+
+
+@case(("b", 3, "h", "w"), ("b", "n", 3, 2), (5, 3, 2, 2), least=2, most=33)
+def sampled_and_transformed(op, x, grid, weights):
+    signal = op.reshape(grid, shape=(-1, 6, 1))
+    return op.grid_sample(x, grid), op.dft(signal, onesided=True), op.conv(x, weights)
+
+
 @case(("b", "n", 8), plans=2)
 def slices_that_may_be_cut_short(op, x):
     return op.exp(op.slice(x, axis=1, stop=20))

@@ -18,9 +18,9 @@ from ...planning.window import Window
 from ..elementwise import as_rows
 from ..epilogue import Anchored, View
 from ..numbers import table
-from ..products.matmul import constant_panels, plain_rows
+from ..products.matmul import computed_panels, constant_panels, plain_rows
 from ..products.product import multiply
-from ..products.tile import row_step
+from ..products.tile import Panels, Tiling, row_step
 from . import depthwise, winograd, winograd_1d
 from .outliers import GAP, Gaps, gains_of
 
@@ -83,20 +83,30 @@ def gather(lanes: int, vectors: int | None) -> Code:
 def convolve(s: Schedule, region: Anchored) -> None:
     node = region.anchor
     window, groups = Window.of(node), node.attrs["groups"]
-    x, given = depthwise.image_of(s, node, window), node.operands[1].array
-    weights = given.reshape(*window.kernel, *given.shape[-2:])
-    if weights.shape[-2:] == (1, groups) and groups > 1 and depthwise.fits(window):
-        depthwise.slide(s, region, window, x, weights[:, :, 0])
+    x, given = depthwise.image_of(s, node, window), node.operands[1]
+    if given.shape[-2:] == (1, groups) and groups > 1 and depthwise.fits(window):
+        depthwise.slide(s, region, window, x, given)
         return
-    is_exact = node.attrs["exact"] or s.context.options.exact
-    if not is_exact and groups == 1 and winograd_1d.convolve(s, region, window, x, weights):
-        return
-    if not is_exact and _by_winograd(s, region, window, x, weights, groups):
-        return
-    panels = constant_panels(s, weights, groups, window.pixels, "overlap")
+    if given.const is None:
+        panels = _computed_panels(s, s.tensor(given), groups, window.pixels)
+    else:
+        weights = given.const.reshape(*window.kernel, *given.shape[-2:])
+        is_exact = node.attrs["exact"] or s.context.options.exact
+        if not is_exact and groups == 1 and winograd_1d.convolve(s, region, window, x, weights):
+            return
+        if not is_exact and _by_winograd(s, region, window, x, weights, groups):
+            return
+        panels = constant_panels(s, weights, groups, window.pixels, "overlap")
     rows = _rows(s, window, x, groups)
     method = "direct convolution" if rows["gathers"] else "matmul"
     multiply(s, method, region, by_groups(window, groups), panels, rows, (window, x))
+
+
+def _computed_panels(s: Schedule, weights: Tensor, groups: int, pixels: int) -> Panels:
+    depth, columns = math.prod(weights.shape[:-1]), weights.shape[-1] // groups
+    matrices = as_rows(s, weights, (depth, groups, columns)).transposed((1, 0, 2))
+    tiling = Tiling.of(pixels, columns, s.target, "overlap")
+    return Panels(tiling, computed_panels(s, matrices, tiling))
 
 
 def _by_winograd(

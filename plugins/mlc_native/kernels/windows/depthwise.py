@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from mlc import Node
-from mlc_ir import Array, later, same, typical, varies
+from mlc import Node, Value
+from mlc_ir import later, same, typical, varies
 
 from ...codegen.code import F32, Dtype, Val, Var
 from ...codegen.formula import CODE
@@ -18,7 +18,7 @@ from ...codegen.kernel import Kernel, generator
 from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up, strided
 from ...planning.tensor import Tensor
 from ...planning.window import Window
-from ..elementwise import as_rows
+from ..elementwise import as_rows, copy
 from ..epilogue import Anchored, Epilogue
 
 BLOCK = 96  # the most channels in a block
@@ -138,7 +138,17 @@ def _blocks(strip: Strip, lanes: int) -> dict[str, Argument]:
     return {"block_channels": channels, "block_strips": max(BLOCK // channels, 1)}
 
 
-def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Array | None) -> None:
+def _in_whole_vectors(s: Schedule, weights: Value, lanes: int) -> Tensor:
+    """Whatever lies in the extra channels stays in its own lanes, and is never stored."""
+    *taps, channels = weights.shape
+    if weights.const is not None:
+        return Tensor.of(np.pad(weights.const, [*[(0, 0)] * len(taps), (0, -channels % lanes)]))
+    padded = Tensor.new(F32, (*taps, round_up(channels, lanes)))
+    copy(s, s.tensor(weights), padded.sliced(-1, 0, channels))
+    return padded
+
+
+def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Value | None) -> None:
     kind, channels, lanes = region.anchor.attrs.get("kind", "conv"), x.shape[3], s.target.lanes
     lanes = max(math.gcd(channels, 4 * lanes // x.dtype.itemsize), lanes)  # more, of bytes
     strip = _strip(s, kind, window, x)
@@ -160,8 +170,7 @@ def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Arr
     arguments["tap_step"] = window.dilation[0] * x.strides[1]
     arguments["fill"] = Tensor.of(np.full(lanes, strip.fill, x.dtype))
     if weights is not None:
-        padding = ((0, 0), (0, 0), (0, -channels % lanes))
-        arguments["weights"] = Tensor.of(np.pad(weights, padding))
+        arguments["weights"] = _in_whole_vectors(s, weights, lanes)
     method = "depthwise convolution" if kind == "conv" else f"{kind} pooling"
     tasks = ceil_div(channels, chunk) * row_parts * (parts // row_parts)
     launch = s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, arguments)

@@ -1,0 +1,147 @@
+"""Ops that go through one axis in order: running totals, and top-k."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mlc import Node
+from mlc_ir import same
+
+from ..codegen.code import BOOL, I64, Dtype, Val, Var
+from ..codegen.formula import CODE
+from ..codegen.kernel import Kernel, generator
+from ..planning.schedule import Schedule, ceil_div, strided
+from ..planning.tensor import Tensor
+from .elementwise import as_rows
+
+TOTALS = {"cum_sum": ("add", 0), "cum_prod": ("mul", 1)}
+STEPS = ("outer", "step")
+Entry = tuple[Val, Val]  # of a heap: a key, and the index of its element
+
+
+def _around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
+    axis %= len(shape)
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _start(k: Kernel, name: str, dtype: Dtype, item: Val, width: int) -> Val:
+    """Of an item: `width` neighbouring columns of a tensor [outer, length, inner]."""
+    outer, block = item // k["blocks"], item % k["blocks"]
+    return k.pointer(name, dtype) + outer * k[f"{name}_outer"] + block * width
+
+
+@generator
+def running(dtype: Dtype, op: str, exclusive: bool, lanes: int) -> Kernel:
+    """Terms are joined one by one, so the totals round as the definition's do."""
+    k, (join, neutral), width = Kernel(), TOTALS[op], lanes or 1
+    with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
+        x, out = (_start(k, name, dtype, item, width) for name in ("x", "out"))
+        mask = k.first(k["inner"] - item % k["blocks"] * lanes, lanes) if lanes else None
+        total = Var(k.const(neutral, dtype, lanes))
+        with k.range(0, k["length"], empty=False) as i:
+            before = total.value
+            total.value = CODE[join](before, (x + i * k["x_step"]).load(lanes, mask))
+            (out + i * k["out_step"]).store(before if exclusive else total.value, mask)
+    return k
+
+
+def running_totals(s: Schedule, node: Node) -> None:
+    x = s.tensor(node.operands[0])
+    outer, length, inner = shape = _around(x.shape, node.operands[1].array.item())
+    x, out = as_rows(s, x, shape), s.result(node.output, lambda tensor: tensor.rows(shape))
+    if node.attrs["reverse"]:
+        x, out = (tensor.sliced(1, None, None, -1) for tensor in (x, out))
+    lanes = 0 if same(inner, 1) else s.target.lanes
+    blocks = ceil_div(inner, lanes or 1)
+    items, kernel = outer * blocks, running(x.dtype, node.op.name, node.attrs["exclusive"], lanes)
+    sizes = {"items": items, "blocks": blocks, "length": length, "inner": inner}
+    tensors = strided("x", x, *STEPS) | strided("out", out, *STEPS)
+    s.launch("running total", kernel, s.parts(4 * items * length, items), 0, tensors, sizes)
+
+
+def has_axis(node: Node) -> bool:
+    x, axis = node.operands
+    is_known = axis.const is not None and axis.size == 1 and axis.dtype.kind in "iu"
+    return is_known and x.dtype != BOOL and -x.rank <= axis.array.item() < x.rank
+
+
+def _key(x: Val) -> Val:
+    """An int64 that sorts as NumPy sorts `x`: the two zeros are equal, and NaN is the largest."""
+    if x.dtype.kind != "f":
+        return CODE["cast"](x, I64) ^ (-1 << 63) * (x.dtype.kind == "u")
+    whole = np.dtype(f"i{x.dtype.itemsize}")
+    bits, top = x.convert("bitcast", whole), np.iinfo(whole).max
+    signed = x.code.select(bits < 0, -(bits & top), bits)
+    return CODE["cast"](x.code.select(x.ne(x), top, signed), I64)
+
+
+def _is_worse(a: Entry, b: Entry) -> Val:
+    return (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] > b[1]))
+
+
+class _Heap:
+    """In scratch, with its worst entry at the root."""
+
+    def __init__(self, k: Kernel) -> None:
+        self.k, self.words = k, replace(k.scratch, dtype=I64)
+
+    def __getitem__(self, at: Val) -> Entry:
+        return (self.words + at * 2).load(), (self.words + (at * 2 + 1)).load()
+
+    def __setitem__(self, at: Val, entry: Entry) -> None:
+        (self.words + at * 2).store(entry[0])
+        (self.words + (at * 2 + 1)).store(entry[1])
+
+    def sift(self, entry: Entry, start: Val, size: Val) -> None:
+        """Put an entry in the place of the one at `start`, and let it sink."""
+        k, at = self.k, Var(start)
+        with k.repeat() as leave_if:
+            left = at.value * 2 + 1
+            leave_if(left >= size)
+            right = k.min(left + 1, size - 1)
+            child = k.select(_is_worse(self[right], self[left]), right, left)
+            leave_if(_is_worse(entry, self[child]))
+            self[at.value] = self[child]
+            at.value = child
+        self[at.value] = entry
+
+
+@generator
+def best(dtype: Dtype, largest: bool) -> Kernel:
+    """A heap holds the best so far. Most elements cost one comparison, with its root."""
+    k = Kernel()
+    heap, count, root = _Heap(k), k["count"], k.const(0)
+
+    def entry(i: Val) -> Entry:
+        key = _key((x + i * k["x_step"]).load())
+        return key if largest else ~key, i
+
+    with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
+        x, values = (_start(k, name, dtype, item, 1) for name in ("x", "values"))
+        indices = _start(k, "indices", I64, item, 1)
+        with k.range(0, count) as done:
+            heap.sift(entry(count - 1 - done), count - 1 - done, count)
+        with k.range(count, k["length"]) as i, k.when((new := entry(i))[0] > heap[root][0]):
+            heap.sift(new, root, count)
+        with k.range(0, count) as done:
+            last, (_, index) = count - 1 - done, heap[root]
+            (values + last * k["values_step"]).store((x + index * k["x_step"]).load())
+            (indices + last * k["indices_step"]).store(index)
+            heap.sift(heap[last], root, last)
+    return k
+
+
+def top_k(s: Schedule, node: Node) -> None:
+    x, axis = s.tensor(node.operands[0]), node.attrs["axis"]
+    (outer, length, inner), shape = (_around(t.shape, axis) for t in (x, node.outputs[0]))
+    tensors: list[Tensor] = [as_rows(s, x, (outer, length, inner))]
+    tensors += [s.result(value, lambda tensor: tensor.rows(shape)) for value in node.outputs]
+    named = zip(("x", "values", "indices"), tensors, strict=True)
+    groups = [strided(name, tensor, *STEPS) for name, tensor in named]
+    items, count = outer * inner, shape[1]
+    sizes = {"items": items, "blocks": inner, "length": length, "count": count}
+    tasks = s.parts(items * (3 * length + 100 * count), items)
+    s.launch("top-k", best(x.dtype, node.attrs["largest"]), tasks, 4 * count, sizes, *groups)
