@@ -17,4 +17,5 @@ ONNX_REFUSED = {
 # These give other values than expected, on the backend before the colon.
 ONNX_DIFFERENT = {
     r"\w+:test_bernoulli": "it expects one particular random stream",
+    "native:test_dft_inverse_opset19": "where the result is 0, it expects NumPy's rounding error",
 }
