@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -78,6 +79,11 @@ class Model:
     def remarks(self) -> list[Remark]:
         """Those of the portable passes. A plan has those of the later ones."""
         return list(self._imported().outline.remarks)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The `name` of the graph, and the attributes that its importer gave it."""
+        return copy.deepcopy(self._imported().outline.metadata)
 
     @property
     def backend(self) -> str:

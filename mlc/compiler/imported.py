@@ -36,6 +36,7 @@ class Outline:
     remarks: list[Remark]
     content: str  # a key for the portable graph; "" if it has no text form
     states: tuple[str, ...]  # each NAME/next that is in the graph, but is no output
+    metadata: dict[str, Any]
 
 
 class Graphs(NamedTuple):
@@ -99,8 +100,8 @@ class ImportedModel:
         outputs = {name: value.type for name, value in graph.outputs.items()}
         named = {value.name for value in imported.values()} - outputs.keys()
         states = tuple(f"{name}/next" for name in inputs if f"{name}/next" in named)
-        defaults = frozenset(graph.defaults)
-        outline = Outline(inputs, defaults, outputs, context.remarks, content, states)
+        defaults, metadata = frozenset(graph.defaults), {**imported.attrs, "name": imported.name}
+        outline = Outline(inputs, defaults, outputs, context.remarks, content, states, metadata)
         return Graphs(imported, rewritten, graph), outline
 
     def _key_of(self, path: Path) -> str:

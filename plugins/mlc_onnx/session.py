@@ -87,8 +87,8 @@ class InferenceSession:
     @cached_property
     def _described(self) -> dict[str, Any]:
         """What the file says of itself, which the importer keeps with the graph."""
-        graph = self._model.graph()
-        return {"name": graph.name, **graph.attrs.get("onnx", {})}
+        metadata = self._model.metadata
+        return {"name": metadata["name"], **metadata.get("onnx", {})}
 
 
 def _arg(name: str, type: Type, declared: Sequence[Any] | None = None) -> NodeArg:

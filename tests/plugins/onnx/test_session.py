@@ -57,6 +57,12 @@ def test_metadata_survives_export_and_artifacts(path, tmp_path):
         assert InferenceSession(copy).get_modelmeta().custom_metadata_map == ALPHABET
 
 
+def test_a_warm_session_describes_itself_without_an_import(path, monkeypatch):
+    InferenceSession(path)
+    monkeypatch.delattr("mlc_onnx.reader.read_model")
+    assert InferenceSession(path).get_modelmeta().custom_metadata_map == ALPHABET
+
+
 def test_mistakes_are_named(path):
     with pytest.raises(mlc.MlcError, match="no output 'z'; it has y, odd, same"):
         InferenceSession(path).run(["z"], FEED)
