@@ -34,6 +34,8 @@ def show(name, coefficients, error):
 if __name__ == "__main__":
     r = points(-math.log(2) / 2, math.log(2) / 2)  # expm1(r) = r + r**2 * P(r)
     show("EXP", *fit(r, (np.expm1(r) - r) / r**2, np.abs(r**2 / np.expm1(r)), 4))
+    r = points(-0.5, 0.5)  # 2**r = 1 + r * P(r)
+    show("EXP2", *fit(r, (2**r - 1) / r, np.abs(r / 2**r), 4))
     f = points(math.sqrt(0.5) - 1, math.sqrt(2) - 1)  # log1p(f) = f + f**2 * P(f)
     show("LOG", *fit(f, (np.log1p(f) - f) / f**2, np.abs(f**2 / np.log1p(f)), 7))
     x = points(0, 4)  # erfc(x) = exp(x * P(x))

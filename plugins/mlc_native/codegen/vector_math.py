@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from .code import F32, I32, I64, Val, Var
 
 EXP = (0.49999997, 0.16666543, 0.0416672, 0.008366514, 0.0013882522)
+EXP2 = (0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)
 LOG = (
     -0.4999999,
     0.3333395,
@@ -36,6 +37,7 @@ ATAN = tuple((-1) ** n / (2 * n + 1) for n in range(9))
 PI_HIGH, PI_LOW = 3.1415926218032837, 3.178650954705639e-08  # the first has 25 bits
 LN2_HIGH, LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # multiples of the first are exact
 ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float's low bits
+LIFT = 25  # bits that raise the least denormal to a normal number
 ROOT_HALF_BITS = 0x3F3504F3
 WIDE_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 
@@ -78,6 +80,17 @@ def exp(x: Val) -> Val:
 def quick_exp(x: Val, high: float = 89.0) -> Val:
     """Zero below -87, which is enough for a term that is added to 1."""
     return _expanded(*_reduced(_clamp(x, -87.5, high)))
+
+
+def lifted_exp(x: Val) -> Val:
+    """`exp(x) * 2**LIFT` for x <= 0, which is quicker than `exp` and never denormal."""
+    k, rounder = x.code, ROUNDER + 127 + LIFT
+    x = k.max(x, -(127 + LIFT) * math.log(2))
+    shifted = k.fma(x, 1 / math.log(2), rounder)
+    r = k.fma(x, 1 / math.log(2), rounder - shifted)
+    return _polynomial(r, (1, *EXP2)) * (shifted.convert("bitcast", I32) << 23).convert(
+        "bitcast", F32
+    )
 
 
 def _half_expm1(x: Val) -> Val:

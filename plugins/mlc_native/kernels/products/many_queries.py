@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -28,6 +29,8 @@ from .tile import LINE, MANY_COLUMNS, MANY_ROWS, Tile, Tiling
 LOWEST = float(np.finfo(F32).min)  # not -inf, which would make NaN of a chunk that is all masked
 MASKS = {"mask": F32, "keep": BOOL}
 MAX_CHUNK = 512  # keys
+AHEAD = 16  # keys
+MAX_LIFTED = 2.0 ** (127 - vector_math.LIFT) / (2 * MAX_CHUNK)  # larger values could overflow
 MIN_BLOCK, MAX_BLOCK = 48, 384  # queries, which share the packing of a chunk
 Reader = Callable[[str], Val]
 
@@ -92,23 +95,33 @@ def attend(tile: Tile, style: Style) -> Kernel:
     lines, offsets = bundle(scores + step * row for row in range(height)), tile.offsets(k)
     state_step = wide + 2 * lanes  # weighted values, the highest score, the sum of weights
 
-    def pack(start: Val, count: Val) -> None:
-        """Keys become the columns of panels. Past the last one, it stands in."""
+    def pack(start: Val, count: Val) -> Val:
+        """Keys become the columns of panels. Tells whether the values have room for a lift."""
         with k.range(0, count, width) as left, k.range(0, width, lanes, empty=False) as column:
             rows = bundle(k.min(left + column + i, count - 1) for i in range(lanes))
             sources = planes["k"] + (start + rows) * k["k_row"]
             with k.range(0, depth, lanes, empty=False) as d:
+                k.prefetch(sources + d + AHEAD * k["k_row"])
                 square = transposed([*(sources + d).load(lanes, k.first(depth - d, lanes))])
                 for i, line in enumerate(square):
                     (keys + left * k["deep"] + (d + i) * width + column).store(line)
-        with k.range(0, count) as key, k.range(0, wide, width, empty=False) as left:
+        largest = Var(k.const(0, F32, lanes))
+        with k.range(0, padded(count)) as key, k.range(0, wide, width, empty=False) as left:
             source = planes["v"] + (start + key) * k["v_row"] + left + offsets
-            value = source.load(lanes, k.first(k["columns"] - left - offsets, lanes))
+            room = k.select(key < count, k["columns"] - left, 0)
+            value = source.load(lanes, k.first(room - offsets, lanes))
+            k.prefetch(source + AHEAD * k["v_row"])
             (values + left * chunk + key * width + offsets).store(value)
+            largest.value = reduce(k.max, [largest.value, *k.intrinsic("fabs", value)])
+        k.scratch.store(k.across(largest.value, k.max))
+        return k.scratch.load() < MAX_LIFTED
+
+    def padded(terms: Val) -> Val:
+        return (terms + (tile.unrolled - 1)) & -tile.unrolled
 
     def product(a: Val, a_step: Val, b: Val, terms: Val) -> list[Var]:
         sums, panel = tile.zeros(k), (b, k.const(width))
-        tile.accumulate(sums, (a, a_step), panel, terms, panel)
+        tile.accumulate(sums, (a, a_step), panel, padded(terms), panel)
         return sums
 
     def weigh(rows: Val, start: Val, count: Val, own: Val) -> Val:
@@ -117,29 +130,27 @@ def attend(tile: Tile, style: Style) -> Kernel:
 
         def masked(i: Val, inside: Val | None) -> None:
             read = style.reader(planes, "row", rows, start + i, lanes, inside)
-            score = style.score((lines + i).load(lanes) * k.real("scale"), read)
+            score = style.score((lines + i).load(lanes), read)
             score = k.select(inside, score, -math.inf) if inside else score
-            (lines + i).store(score)
+            if inside or style.masks:
+                (lines + i).store(score)
             peaks.value = k.max(peaks.value, score)  # a NaN gets through by way of its own exp
 
         k.vectors(count, lanes, True, masked)
         peak = k.across(peaks.value, k.max)
         factor = vector_math.exp(before - peak)
-        totals = Var((own + wide + lanes).load(lanes) * factor)
-
-        def raised(i: Val, inside: Val | None) -> None:
-            powers = vector_math.exp((lines + i).load(lanes) - peak)
-            read = style.reader(planes, "row", rows, start + i, lanes, inside)
-            (lines + i).store(style.weight(powers, read))
-            totals.value += powers
-
-        if style.hidden_as_zero:
-            k.vectors(count, lanes, True, raised)
-        else:
-            with k.range(0, count, lanes, empty=False) as i:
-                raised(i, None)
+        totals = Var(bundle([k.const(0, F32, lanes)] * height))
+        for exp, is_taken in ((vector_math.lifted_exp, is_lifted), (vector_math.exp, ~is_lifted)):
+            with k.when(is_taken), k.range(0, count, lanes, empty=False) as i:
+                powers = exp((lines + i).load(lanes) - peak)
+                read = style.reader(
+                    planes, "row", rows, start + i, lanes, k.first(count - i, lanes)
+                )
+                (lines + i).store(style.weight(powers, read))
+                totals.value += powers
+        total = k.fma((own + wide + lanes).load(lanes), factor, totals.value * lowering)
         (own + wide).store(peak)
-        (own + wide + lanes).store(totals.value)
+        (own + wide + lanes).store(total)
         return factor
 
     with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
@@ -156,13 +167,14 @@ def attend(tile: Tile, style: Style) -> Kernel:
                 (own + i).store(k.select(i.eq(wide), k.const(LOWEST, F32, lanes), 0))
         with k.range(0, k["keys"], chunk, empty=False) as start:
             count = k.min(k["keys"] - start, chunk)
-            pack(start, count)
+            is_lifted = pack(start, count)
+            lowering = k.select(is_lifted, k.const(2.0**-vector_math.LIFT, F32), 1)
             with k.range(first, last, height) as top:
                 block = queries + (top - first) * k["deep"]
                 with k.range(0, count, width, empty=False) as left:
                     sums = product(block, k["deep"], keys + left * k["deep"], depth)
                     for line, total in zip(lines, sums, strict=True):
-                        (line + left + offsets).store(total.value)
+                        (line + left + offsets).store(total.value * k.real("scale"))
                 rows = bundle(k.min(top + row, k["queries"] - 1) for row in range(height))
                 own = bundle(states + (top - first + row) * state_step for row in range(height))
                 factors = weigh(rows, start, count, own)
@@ -170,7 +182,7 @@ def attend(tile: Tile, style: Style) -> Kernel:
                     sums = product(scores, step, values + left * chunk, count)
                     for state, total, factor in zip(own, sums, factors, strict=True):
                         place = state + left + offsets
-                        place.store(k.fma(place.load(lanes), factor, total.value))
+                        place.store(k.fma(place.load(lanes), factor, total.value * lowering))
         with k.range(first, k.min(last, k["queries"])) as row:
             own, out = states + (row - first) * state_step, planes["out"] + row * k["out_row"]
             whole = k.across((own + wide + lanes).load(lanes), operator.add)
@@ -210,5 +222,5 @@ def launch(
     places = dict(zip(sizes, accumulate(sizes.values()), strict=True))
     arguments.update(deep=deep, wide=wide, chunk=chunk, score_step=step)
     arguments.update(items=planes * blocks, blocks=blocks, tiles=tiles)
-    kernel = attend(Tile(height, tiling.vectors, s.target.lanes), style)
+    kernel = attend(replace(tiling, height=height).tile(packed_depth=4), style)
     s.launch("attention", kernel, tasks, places["end"], arguments, places)
