@@ -21,6 +21,11 @@ def after_the_cut(graph: Graph) -> list[Node]:
         roots, arithmetic = _waits_for(node)
         if roots or any(map(_is_open, node.operands)):
             waiting.update([node, *arithmetic])
+    # Narrow weights go along, so that their readers can take them as they are.
+    for node in graph if waiting else ():
+        if node.is_pure and node.operands and all(v.const is not None for v in node.operands):
+            readers = [user for value in node.outputs for user, _ in value.uses]
+            waiting.update([node] if readers and waiting.issuperset(readers) else [])
     rest: dict[Node | None, None] = {}
     for node in graph:
         follows = any(value.producer in rest for value in node.operands)

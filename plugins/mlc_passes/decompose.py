@@ -33,7 +33,18 @@ def decompose(graph: Graph, context: Context) -> None:
     raise MlcError(f"the decomposition of {pending[0].op.name} never ends")
 
 
+def is_for_later(node: Node) -> bool:
+    """Whether it only prepares weights for nodes that are lowered once their sizes are known."""
+    if not node.operands or any(value.const is None for value in node.operands):
+        return False
+    readers = [reader for value in node.outputs for reader in value.consumers]
+    is_open = (any(not (v.type.is_static or v.type.container) for v in r.operands) for r in readers)
+    return bool(readers) and all(is_open)
+
+
 def _expand(graph: Graph, node: Node) -> None:
+    if is_for_later(node):
+        return
     if not all(value.type.is_static for value in (*node.operands, *node.outputs)):
         return  # the interpreter runs it, and does best with the whole op
     if results := graph.builder(node, fold=True).expand(node.op, node.inputs, node.attrs):

@@ -12,6 +12,8 @@ import mlc
 from mlc import Builder, Context, Graph, Node, Value
 from mlc_ir import Array, interpret, normal_axis
 
+from .decompose import CHANGING_INPUTS, is_for_later
+
 F32 = np.dtype(np.float32)
 BITS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (2, 4, 8)}
 SHORT_FLOATS = ("float16", "bfloat16")
@@ -199,24 +201,35 @@ SINKS: dict[str, Callable[[Builder, Node, Node], Value | None]] = {
 HOLD_PRODUCTS = ("gemm", "lstm", "gru", "rnn")
 
 
-def _dequantise_inside(graph: Graph, node: Node) -> None:
-    """Move the dequantisation of a scan's weights into its body, next to their products."""
-    body, inputs = node.attrs["body"].copy(), [*node.inputs]
-    for index in reversed(range(node.attrs["states"] + node.attrs["sequences"], len(inputs))):
-        if Matrix.of(outer := node.operands[index]) and (source := outer.producer):
-            op, inner = body.builder(next(iter(body), None)), body.inputs.pop(index)
+def _widens_weights(node: Node) -> bool:
+    if node.op.name == "dequantize_linear":
+        return all(value.const is not None for value in node.operands)
+    return any(map(short_weights, node.outputs))
+
+
+def _widen_inside(graph: Graph, node: Node) -> None:
+    """Move the widening of a loop's or a branch's weights into its bodies, to their readers."""
+    fixed = node.inputs[CHANGING_INPUTS[node.op.name](node.attrs) :]
+    makers = {i - len(fixed): value.producer for i, value in enumerate(fixed) if value}
+    sources = {i: maker for i, maker in makers.items() if maker and _widens_weights(maker)}
+    if not sources:
+        return
+    bodies = {key: body.copy() for key, body in node.attrs.items() if isinstance(body, Graph)}
+    for body in bodies.values():
+        for inner, source in [(body.inputs[i], source) for i, source in sources.items()]:
+            op = body.builder(next(iter(body), None))
             constants = [op.const(value.array) for value in source.operands]
             body.replace_uses(inner, op.emit(source.op, constants, source.attrs)[0])
-            del inputs[index]
-    if len(inputs) < len(node.inputs):
-        op, types = graph.builder(node), [value.type for value in node.outputs]
-        graph.replace(node, op.emit(node.op, inputs, {**node.attrs, "body": body}, types))
+            body.inputs.remove(inner)
+    inputs = [value for i, value in enumerate(node.inputs, -len(node.inputs)) if i not in sources]
+    op, types = graph.builder(node), [value.type for value in node.outputs]
+    graph.replace(node, op.emit(node.op, inputs, {**node.attrs, **bodies}, types))
 
 
 def _lower(graph: Graph, node: Node, context: Context) -> None:
     name = node.op.name
-    if name == "scan" and node.graph is graph:
-        _dequantise_inside(graph, node)
+    if name in CHANGING_INPUTS and node.graph is graph:
+        _widen_inside(graph, node)
     if node.graph is not graph or name not in ("matmul", *HOLD_PRODUCTS, *SINKS):
         return
     if name == "gather" and (table := short_weights(node.operands[0])):
@@ -253,9 +266,9 @@ def widen_weights(graph: Graph, context: Context) -> None:
     """Widen, once and for all, the weights that no kernel takes narrow."""
     readers: set[Node] = set()
     for node in graph:
-        if any(value.const is None for value in node.operands):
+        if any(value.const is None for value in node.operands) or is_for_later(node):
             continue
-        if node.op.name == "dequantize_linear" or any(map(short_weights, node.outputs)):
+        if _widens_weights(node):
             alone = graph.extract([node], [], {"": node.output})
             results = [graph.constant(interpret(alone, [])[0])]
         elif node in readers:

@@ -223,6 +223,18 @@ def test_a_quantised_lstm_takes_its_input_in_integers():
     assert_near(found[0], interpret(graph, [x])[0], 1e-5)
 
 
+def test_weights_stay_narrow_in_a_scan_after_a_size_that_depends_on_data():
+    graph = mlc.Graph()
+    x, op = graph.add_input("x", mlc.Type(np.float32, (9, 1, 24))), graph.builder()
+    rows = op.reshape(op.non_zero(op.reduce_sum(x, axes=(1, 2), keepdims=False) > 0), shape=(-1,))
+    w, r = (dequantised(op, "int8", (1, 20, n), (1, 20, 1)) for n in (24, 5))
+    graph.set_outputs(op.lstm(op.gather(x, rows), w, r)[:1])
+    model, data = mlc.compile(graph, backend="native"), normal(9, 1, 24) / 200
+    methods = [step.method for step in model.plan({"x": data}).steps]
+    assert methods.count("8-bit by float matmul") == 2 and "matmul" not in methods
+    assert_near(*model.run({"x": data}).values(), interpret(graph, [data])[0], 1e-4)
+
+
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # Each CPU with its lanes and registers, and the feature and instruction that it must use.
 CPUS = {
