@@ -42,15 +42,23 @@ def deform_conv(
     base = (np.indices(kernel).reshape(rank, -1) * column(dilations)).T[..., None] + starts
     at = op.reshape(offset, shape=(batch * offset_group, taps, rank, count))
     images = op.reshape(x, shape=(batch * offset_group, channels // offset_group, *sizes))
-    at = op.transpose(as_dtype(op, at, np.float64) + base.astype(float), perm=(0, 1, 3, 2))
-    grid = op.slice((at * 2 + 1) / np.array(sizes, at.dtype) - 1, axis=-1, step=-1)
-    grid = op.reshape(grid, shape=(None, taps * count, *[1] * (rank - 1), rank))
-    seen = op.reshape(op.grid_sample(images, grid), shape=(None, None, taps, count))
+    at = op.transpose(as_dtype(op, at, np.float64) + base.astype(float), perm=(0, 2, 1, 3))
+    seen = op.sample_points(images, at)
     seen = seen * op.reshape(mask, shape=(batch * offset_group, 1, taps, count)) if mask else seen
     seen = op.reshape(seen, shape=(batch, groups, channels // groups * taps, count))
     y = op.reshape(w, shape=(groups, w.shape[0] // groups, -1)) @ seen
     y = op.reshape(y, shape=(batch, w.shape[0], *out))
     return y + along(op, as_dtype(op, bias, y.dtype), 1, y.rank) if bias else y
+
+
+@composite(infer=lambda x, points: Type(x.type.dtype, (*x.dims[:2], *points.dims[2:])))
+def sample_points(op: Builder, x: Value, points: Value) -> Value:
+    """Linear interpolation, with zeros around `x`. `points` is [batch, axis, ...], in pixels."""
+    (batch, channels, *sizes), rank = x.shape, x.rank - 2
+    at = op.reshape(as_dtype(op, points, np.float64), shape=(batch, rank, -1))
+    grid = (op.transpose(at, perm=(0, 2, 1)) * 2 + 1) / np.array(sizes, np.float64) - 1
+    grid = op.reshape(op.slice(grid, axis=-1, step=-1), shape=(batch, -1, *[1] * (rank - 1), rank))
+    return op.reshape(op.grid_sample(x, grid), shape=(batch, channels, *points.shape[2:]))
 
 
 def _roi_type(x: Value, rois: Value, images: Value, **attrs: Any) -> Type:

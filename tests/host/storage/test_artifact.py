@@ -1,3 +1,4 @@
+import inspect
 import json
 import pickle
 import runpy
@@ -224,3 +225,12 @@ def test_nothing_needs_what_only_posix_has(source, tmp_path):
         model.save(sys.argv[2])
     """
     python(script, source, tmp_path / "a.mlc", "native")
+
+
+def test_every_op_of_version_1_is_still_read(saved):
+    """Each line is an op and its attributes, which stored graphs may hold."""
+    ops = mlc.load(saved).ops
+    for line in KEPT.with_name("version1_ops.txt").read_text().splitlines():
+        name, *attributes = line.split()
+        function = ops[name].evaluate or ops[name].decompose
+        assert not attributes or set(attributes) <= set(inspect.signature(function).parameters)
