@@ -116,6 +116,7 @@ def winograd(op, w, x, small, thirds):
         op.convolve(small, w(3, 3, 64, 70), **window(), groups=2),
         op.convolve(thirds, w(3, 3, 128, 64), **window()),
         op.convolve(x, w(3, 3, 35, 128), **window(strides=(2, 2))),
+        op.convolve(x, w(3, 3, 35, 70), **window(pads=((2, 1), (3, 3)), dilations=(2, 3))),
     ]
 
 

@@ -157,6 +157,11 @@ def winograd_along_one_axis(op, x):
     return op.conv(y, w(48, 64, 3), pads=[(1, 1)]) + x
 
 
+@case(("b", 32, "h", "w"), least=1, most=33)
+def dilated_winograd(op, x):
+    return op.conv(x, w(32, 32, 3, 3), dilations=(3, 2), pads=[(3, 3), (2, 2)])
+
+
 @case(("b", 4, "h", "w"), least=1, most=20)
 def resizes(op, x):
     twice = op.resize(x, None, np.float32([1, 1, 2, 2]))

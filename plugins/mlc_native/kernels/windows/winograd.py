@@ -2,7 +2,8 @@
 
 A patch of inputs gives m x m outputs with one multiplication for each position in the patch. For a
 3x3 window and m = 4 that is 36 in place of 144, but the weights are four times as large.
-A patch with outliers is done directly.
+A patch with outliers is done directly. With a dilation, the pixels of a patch lie that far `apart`,
+and the patches of the interleaved images take turns.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from ...codegen.code import F32, Val
 from ...codegen.kernel import Kernel, generator
 from ...planning.schedule import Schedule, ceil_div, evened, parts, round_up, strided
 from ...planning.tensor import Tensor
-from ...planning.window import Window
+from ...planning.window import Pair, Window
 from ..epilogue import Anchored, Epilogue, View
 from ..products.packing import packed, panels_of
 from ..products.product import finish_rows
@@ -35,40 +36,54 @@ USUAL_SIDE = 16
 MIN_BLOCK = 24  # patches that share one pass over weights which do not fit in L2
 
 
-def _locate(k: Kernel, patch: Val) -> tuple[Val, Val, Val]:
+def _patches(size: int, m: int, apart: int) -> int:
+    """How many patches along one axis have outputs."""
+    if apart == 1:
+        return ceil_div(size, m)
+    return size // (m * apart) * apart + later(min, size % (m * apart), apart)  # type: ignore[no-any-return]
+
+
+def _locate(k: Kernel, patch: Val, apart: Pair) -> tuple[Val, Val, Val]:
     """A patch's image, and the output pixel at its corner."""
     line = patch // k["across"]
-    return line // k["down"], line % k["down"] * k["m"], patch % k["across"] * k["m"]
+    numbers = zip((line % k["down"], patch % k["across"]), apart, strict=True)
+    top, left = (n // gap * gap * k["m"] + n % gap for n, gap in numbers)
+    return line // k["down"], top, left
 
 
-def _outputs(k: Kernel, top: Val, left: Val) -> tuple[Val, Val]:
+def _outputs(k: Kernel, top: Val, left: Val, apart: Pair) -> list[Val]:
     """How many rows and columns of a patch's outputs lie inside the result."""
-    return k.min(k["out_height"] - top, k["m"]), k.min(k["out_width"] - left, k["m"])
+    rooms = zip((k["out_height"] - top, k["out_width"] - left), apart, strict=True)
+    return [k.min((room + (gap - 1)) // gap, k["m"]) for room, gap in rooms]
 
 
-def _pixel_table(k: Kernel, patch: Val, group: Val) -> Val:
+def _pixel_table(k: Kernel, patch: Val, group: Val, apart: Pair) -> Val:
     """A pointer to each pixel of a patch."""
-    (image, top, left), n = _locate(k, patch), k["side"]
+    (image, top, left), n = _locate(k, patch, apart), k["side"]
     table = k.stack(f"[{MAX_SIDE**2} x ptr]")
     plane = k.pointer("x") + image * k["x_image"] + group * k["depth"]
     with k.range(0, n, empty=False) as row, k.range(0, n, empty=False) as column:
-        y, x = top * k["stride"] + row - k["pad_y"], left * k["stride"] + column - k["pad_x"]
+        y = top * k["stride"] + row * apart[0] - k["pad_y"]
+        x = left * k["stride"] + column * apart[1] - k["pad_x"]
         inside = y.within(k["height"]) & x.within(k["width"])
         pixel = plane + y * k["x_line"] + x * k["x_pixel"]
         (table + (row * n + column)).store(k.select(inside, pixel, k.pointer("zeros")))
     return table
 
 
-def _transform_patch(k: Kernel, patch: Val, group: Val, to: Val, verdict: Val) -> None:
-    table, depth = _pixel_table(k, patch, group), k["depth"]
-    ahead = k["m"] * k["stride"] * k["x_pixel"]
+def _transform_patch(k: Kernel, patch: Val, group: Val, apart: Pair, to: Val, verdict: Val) -> None:
+    table, depth = _pixel_table(k, patch, group, apart), k["depth"]
+    ahead = k["m"] * k["stride"] * k["x_pixel"] * apart[1]
     k.call(k.pointer("transform_input"), None, table, depth, to, k["a_position"], ahead)
-    gains, outputs = k.pointer("gains") + group * depth, _outputs(k, *_locate(k, patch)[1:])
+    gains, outputs = (
+        k.pointer("gains") + group * depth,
+        _outputs(k, *_locate(k, patch, apart)[1:], apart),
+    )
     k.call(k.pointer("check_patch"), None, table, gains, depth, *outputs, verdict)
 
 
 @generator
-def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool) -> Kernel:
+def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool, apart: Pair) -> Kernel:
     """A task transforms a block of patches, then for each panel multiplies and transforms back."""
     k, width = Kernel(), panel_tile.width
     tiles, m, depth = Tiles(k), k["m"], k["depth"]
@@ -79,7 +94,8 @@ def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool) -> Kernel:
     inputs = products + positions * k["c_position"]
     verdicts = inputs + positions * k["a_position"] + -begin
     with k.range(begin, end, empty=False) as patch:
-        _transform_patch(k, patch, group, inputs + (patch - begin) * k["a_step"], verdicts + patch)
+        to = inputs + (patch - begin) * k["a_step"]
+        _transform_patch(k, patch, group, apart, to, verdicts + patch)
     pace = panel_tile.pace(last - first)
 
     def multiply(panel: Val) -> None:
@@ -98,9 +114,18 @@ def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool) -> Kernel:
             source = products + (patch - begin) * width
             k.call(k.pointer("transform_output"), None, source, k["c_position"], width, pixels)
         with k.when(is_spoilt):
-            table = _pixel_table(k, patch, group)
+            table = _pixel_table(k, patch, group, apart)
             taps = k.pointer("taps") + (group * k["panels"] + panel) * k["taps_panel"]
             k.call(k.pointer("direct_patch"), None, table, taps, depth, pixels)
+
+    def finish_line(line: Val, row: Val, column: Val, count: Val) -> None:
+        if apart[1] == 1:
+            epilogue.prefetch(k, (group, row + m, column), m, width)
+            finish_rows(k, epilogue, panel_tile, line, (group, row, column), count)
+            return
+        with k.range(0, count, empty=False) as x:
+            place = group, row + x * apart[1], column
+            finish_rows(k, epilogue, panel_tile, line + x * width, place, k.const(1))
 
     with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
         b = k.pointer("b") + (group * k["panels"] + panel) * k["b_panel"]
@@ -110,18 +135,22 @@ def winograd(epilogue: Epilogue, panel_tile: Tile, is_lazy: bool) -> Kernel:
             multiply(b)
         with k.range(begin, end, empty=False) as patch:
             compute_pixels(patch, panel)
-            image, top, left = _locate(k, patch)
-            lines, count = _outputs(k, top, left)
+            image, top, left = _locate(k, patch, apart)
+            lines, count = _outputs(k, top, left, apart)
             with k.range(0, lines, empty=False) as y:
-                row = (image * k["out_height"] + top + y) * k["out_width"] + left
-                epilogue.prefetch(k, (group, row + m, panel * width), m, width)
-                place, line = (group, row, panel * width), pixels + y * m * width
-                finish_rows(k, epilogue, panel_tile, line, place, count)
+                row = (image * k["out_height"] + top + y * apart[0]) * k["out_width"] + left
+                finish_line(pixels + y * m * width, row, panel * width, count)
     return k
 
 
+def _grid(window: Window, m: int) -> list[int]:
+    return [
+        _patches(size, m, apart) for size, apart in zip(window.out, window.dilation, strict=True)
+    ]
+
+
 def _tiling(s: Schedule, window: Window, scheme: Scheme, columns: int) -> Tiling:
-    patches = window.batch * math.prod(ceil_div(size, scheme.m) for size in window.out)
+    patches = window.batch * math.prod(_grid(window, scheme.m))
     if scheme.is_lazy:
         return Tiling(patches, columns, patches, 1, s.target.lanes, "spread")
     return Tiling.of(patches, columns, s.target)
@@ -131,7 +160,7 @@ def best_scheme(s: Schedule, window: Window, weights: Array, groups: int) -> Sch
     """The one that takes the fewest cycles, counting bytes too; None if the direct method does."""
     depth, columns = weights.shape[2], weights.shape[3] // groups
     (taps, across), (stride, sideways) = window.kernel, window.stride
-    is_plain = (taps, stride) == (across, sideways) and window.dilation == (1, 1)
+    is_plain = (taps, stride) == (across, sideways) and (stride == 1 or window.dilation == (1, 1))
     if not is_plain or depth < s.target.lanes // 2:
         return None
     ways = (
@@ -214,7 +243,7 @@ def convolve(
     arguments = strided("b", b, "group", "panel") | strided("taps", taps, "group", "panel")
     arguments |= strided("x", x, "image", "line", "pixel") | window.arguments() | finish
     arguments.update(gains=Tensor.of(gains), zeros=Tensor.of(np.zeros(a_step, F32)))
-    arguments.update(down=ceil_div(window.out[0], m), across=ceil_div(window.out[1], m))
+    arguments.update(zip(("down", "across"), _grid(window, m), strict=True))
     arguments.update(m=m, side=scheme.side, stride=scheme.stride, depth=depth, groups=groups)
     arguments.update(a_step=a_step, a_position=a_position, c_position=c_position)
     arguments.update(row_parts=row_parts, column_parts=column_parts, panels=tiling.panels)
@@ -225,7 +254,9 @@ def convolve(
         "transform_output": transform_output(scheme, lanes),
     }
     tile = tiling.tile(row_parts, depth)
-    kernel = winograd(epilogue, replace(tile, height=1, unrolled=1), scheme.is_lazy)
+    kernel = winograd(
+        epilogue, replace(tile, height=1, unrolled=1), scheme.is_lazy, window.dilation
+    )
     scratch = m * m * tiling.width + positions * (a_position + c_position) + block
     arguments |= tiling.arguments(tile)
     if scheme.is_lazy:
