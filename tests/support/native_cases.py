@@ -71,6 +71,12 @@ def matmul_of_two_inputs(op, w, a, b, vector, c, d):
     return [a @ b, vector @ b, a @ vector, c @ d, c @ op.transpose(c, perm=(1, 0))]
 
 
+@case((2, 12, 8))
+def a_constant_for_each_batch(op, w, x):
+    """Whole panels are read where they lie, so they are constant and yet not packed."""
+    return x @ w(2, 8, 960)
+
+
 @case((2, 11, 13, 3), (1, 9, 10, 21))
 def direct_convolution(op, w, image, x):
     return [

@@ -155,8 +155,8 @@ def multiply(
     row_parts, column_parts = later(
         _split, (s.threads, cache), (tiling.height, width, cost), copies, *sizes
     )
-    is_packed = b.buffer.const is not None
-    shape = tiling.tile(row_parts, depth if is_packed or same(b.strides[2], width) else 1)
+    is_packed = same(b.strides[2], tiling.tile().step)
+    shape = tiling.tile(row_parts, depth if is_packed else 1)
     chunk = round_up(chunk, shape.unrolled)
     is_deep = varies(depth) or chunk < depth
     block = ceil_div(tiling.tiles, row_parts) * tiling.height
