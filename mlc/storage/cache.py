@@ -31,14 +31,22 @@ LARGE = 1 << 16  # bytes; a smaller array is quicker made again than read from a
 _alive: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
 
 
+class _Shelved(str):
+    """The name of an array that was on a shelf, and goes there again when it is loaded."""
+
+
 class Cache:
     empty = staticmethod(memory.empty)  # allocates what `make` returns, which spares a copy
 
-    def array(self, key: tuple[Any, ...], make: Callable[[], Array]) -> Array:
-        """The array that `make` returns. `key` holds all that it depends on, arrays included."""
+    def array(self, key: tuple[Any, ...], make: Callable[[], Array], rare: bool = False) -> Array:
+        """The array that `make` returns. `key` holds all that it depends on, arrays included.
+
+        A large one that is `rare`ly read lies on a shelf.
+        """
         name = digest(own_code(), "array", *key)
-        if (array := self._shared(name)) is None:
-            array = _alive[name] = memory.adopt(make())
+        if (array := self._shared(_Shelved(name) if rare else name)) is None:
+            array = memory.adopt(make())
+            array = _alive[name] = self.shelf().keep(array) if rare else array
             if array.nbytes >= LARGE:
                 self.save(name, array)
                 shelf.put_back()
@@ -74,8 +82,9 @@ class Cache:
         body, size = [], 0
         for array in pickler.arrays:
             if context and array.nbytes >= LARGE:
-                places.append(names.get(id(array)) or digest(own_code(), "content", array))
-                meanwhile(self._ensure, places[-1], array)
+                own = str(names.get(id(array)) or digest(own_code(), "content", array))
+                places.append(_Shelved(own) if shelf.holds(array) else own)
+                meanwhile(self._ensure, own, array)
                 continue
             body += [np.zeros(-size % ALIGNMENT, np.uint8), memory.bytes_of(array)]
             size += body[-2].size + array.nbytes
@@ -89,11 +98,10 @@ class Cache:
     def _ensure(self, name: str, array: Array) -> None:
         if not self.store.touch(name):
             self.save(name, array)
-            meanwhile(shelf.put_back)
 
-    def load(self, entry: Path | None, context: Any = None) -> Any:
+    def load(self, entry: Path | None, context: Any = None, rare: bool = False) -> Any:
         """What `save` stored, or None if any part of it is lost."""
-        if entry is None or (parts := read_entry(entry)) is None:
+        if entry is None or (parts := read_entry(entry, self.shelf() if rare else None)) is None:
             return None
         with contextlib.suppress(Exception):  # whatever goes wrong, it can be made again
             (places, stream), body = pickle.loads(parts[0]), parts[1]
@@ -105,7 +113,7 @@ class Cache:
     def _shared(self, name: str) -> Array | None:
         if (array := _alive.get(name)) is not None:
             return array
-        loaded = self.load(self.store.open(name))
+        loaded = self.load(self.store.open(name), rare=isinstance(name, _Shelved))
         return None if loaded is None else _alive.setdefault(name, loaded)
 
     def _all_shared(self, names: set[str], context: Any) -> dict[str, Array]:

@@ -15,6 +15,7 @@ import xxhash
 from mlc_ir import Array, MlcError
 
 from ..system import memory
+from ..system.shelf import ALLOWANCE, Shelf, put_back
 from . import atomic
 
 CHUNK = 1 << 18  # stays in the CPU's cache between being read and being hashed
@@ -29,16 +30,22 @@ DRAFT_SECONDS = 3600  # an older draft was left by a killed process
 _room: dict[tuple[Path, int], float] = {}  # what this process may write before it looks again
 
 
-def read_entry(path: Path) -> tuple[bytes, Array] | None:
+def read_entry(path: Path, shelf: Shelf | None = None) -> tuple[bytes, Array] | None:
     """The head and the aligned body. A damaged entry is removed."""
     with contextlib.suppress(OSError):
         with path.open("rb") as file:
             sizes = HEADER.unpack(file.read(HEADER.size).ljust(HEADER.size))
             if HEADER.size + sum(sizes) + CHECKSUM_BYTES == os.fstat(file.fileno()).st_size:
-                head, body = file.read(sizes[0]), memory.empty(sizes[1], "u1")
+                head, size = file.read(sizes[0]), sizes[1]
+                shelf = shelf if size > ALLOWANCE else None
+                body = shelf.read(file, file.tell(), size) if shelf else memory.empty(size, "u1")
                 hasher = xxhash.xxh3_128(path.name.encode() + head)
                 for offset in range(0, body.size, CHUNK):
-                    file.readinto(chunk := body.data[offset : offset + CHUNK])
+                    chunk = body.data[offset : offset + CHUNK]
+                    if not shelf:
+                        file.readinto(chunk)
+                    elif offset % ALLOWANCE == 0:
+                        put_back()
                     hasher.update(chunk)
                 if hasher.digest() == file.read():
                     return head, body
@@ -93,6 +100,7 @@ class Store:
                     hasher.update(part.data)
                     file.write(part.data)
                 file.write(hasher.digest())
+        put_back()
 
     def _make_room(self, size: int) -> bool:
         if size > self.bound:

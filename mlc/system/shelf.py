@@ -1,4 +1,4 @@
-"""Keeps a model's own weights out of memory, since kernels read only their packed copies."""
+"""Keeps weights out of memory that are seldom read, such as those that have been packed."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import contextlib
 import mmap
 import tempfile
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from mlc_ir import Array
 
+from . import memory
 from .memory import ALIGNMENT
 
 SMALL = 1 << 16  # bytes of an array that stays in memory
@@ -31,23 +33,30 @@ class Shelf:
 
     def read(self, source: IO[bytes], offset: int, size: int) -> Array:
         """These bytes of a file, or as many as it has. They are read-only."""
-        self._total += size
-        if self._folder and size >= SMALL and self._total > ALLOWANCE:
-            try:
-                return self._copy(source, offset, size)
-            except OSError:  # such as a full disk
-                self._folder = None
+        source.seek(offset)
+        chunks = (source.read(min(CHUNK, size - done)) for done in range(0, size, CHUNK))
+        if (block := self._copy(chunks, size)) is not None:
+            return block
         source.seek(offset)
         return np.frombuffer(source.read(size), np.uint8)
 
-    def _copy(self, source: IO[bytes], offset: int, size: int) -> Array:
-        file = self._with_room(size)
-        start = file.seek(-file.tell() % ALIGNMENT, 1)
-        source.seek(offset)
-        for done in range(0, size, CHUNK):
-            if file.write(source.read(wanted := min(CHUNK, size - done))) != wanted:
-                raise OSError("a short read or write")
-        return np.frombuffer(self._map, np.uint8, size, start)
+    def keep(self, array: Array) -> Array:
+        """A read-only copy on the shelf, or else the array itself."""
+        if (block := self._copy([memory.bytes_of(array).data], array.nbytes)) is None:
+            return array
+        return memory.view(block, array.shape, array.dtype, 0, memory.strides(array))
+
+    def _copy(self, chunks: Iterable[Any], size: int) -> Array | None:
+        self._total += size
+        if not self._folder or size < SMALL or self._total <= ALLOWANCE:
+            return None
+        with contextlib.suppress(OSError):
+            file = self._with_room(size)
+            start = file.seek(-file.tell() % ALIGNMENT, 1)
+            if sum(map(file.write, chunks)) == size:
+                return np.ndarray(size, np.uint8, self._map, start)
+        self._folder = None  # the disk may be full
+        return None
 
     def _with_room(self, size: int) -> IO[bytes]:
         """Each file is as large as all before it, since every map holds a descriptor."""
@@ -60,6 +69,13 @@ class Shelf:
             self._map: mmap.mmap = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
             _maps.append(weakref.ref(self._map, _maps.remove))
         return self._file
+
+
+def holds(array: Array) -> bool:
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return any(held() is owner for held in [*_maps]) and owner is not None
 
 
 def put_back() -> None:

@@ -58,7 +58,7 @@ def bench(job: Job, against: str | None, rounds: int) -> None:
         tried, plain = engines[backends[0]], engines[baseline]
         what = "--pass" if job.options["passes"] and not job.options["plugins"] else "the plugin"
         print(
-            f"\nWith {what}, a run takes {tried.ratio(plain):.2f} times as long as without "
+            f"\nWith {what}, a run takes {tried.ratio(plain):.3g} times as long as without "
             f"({baseline}): {significance(tried.ratios(plain), control.ratios(plain))}."
         )
     if wrong := [name for name, verdict in verdicts.items() if verdict.finding]:

@@ -9,6 +9,7 @@ import pytest
 import mlc
 from mlc.storage.cache import Cache
 from mlc.storage.fingerprints import digest
+from mlc.system import shelf
 from mlc_ir import from_text
 from support.deploying import check_dense, dense, python, rows, run_mlc
 
@@ -26,6 +27,22 @@ def passes(caplog):
         return found
 
     return ran
+
+
+def test_an_array_that_is_rarely_read_lies_on_a_shelf(cache):
+    wanted = np.arange(3_000_000, dtype=np.float32).reshape(3, -1).T
+    made = []
+    for is_damaged in (False, True, False):
+        array = Cache().array(("rare",), lambda: made.append(1) or wanted, rare=True)
+        assert shelf.holds(array)
+        if is_damaged:
+            [entry] = cache.iterdir()
+            with entry.open("r+b") as file:
+                file.seek(5_000_000)
+                file.write(b"damage")
+        np.testing.assert_array_equal(array, wanted, strict=True)
+        del array
+    assert len(made) == 2
 
 
 def test_a_warm_start_runs_no_pass_and_imports_no_onnx(source, tmp_path, backend):

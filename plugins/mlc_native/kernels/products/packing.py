@@ -26,6 +26,7 @@ def packed(
     layout: tuple[Any, ...],
     shape: tuple[int, ...],
     fill: Callable[[Array, int, int], None],
+    rare: bool = False,
 ) -> Tensor:
     """Weights as [groups, panels, ..., width]. `fill(panel, first, last)` writes those columns."""
     groups, panels, *_, width = shape
@@ -40,17 +41,19 @@ def packed(
             fill(panel[..., :count], first, first + count)
         return result
 
-    return Tensor.of(s.context.cache.array(("packed", *layout, shape, weights), make))
+    return Tensor.of(s.context.cache.array(("packed", *layout, shape, weights), make, rare))
 
 
-def panels_of(s: Schedule, weights: Array, groups: int, tiling: Tiling) -> Panels:
+def panels_of(
+    s: Schedule, weights: Array, groups: int, tiling: Tiling, rare: bool = False
+) -> Panels:
     """Constant weights [..., columns] as [groups, panels, depth, width]."""
 
     def fill(panel: Array, first: int, last: int) -> None:
         panel[...] = weights[..., first:last]
 
     outer, depth = (groups, tiling.panels), weights.size // weights.shape[-1]
-    result = packed(s, weights, (), (*outer, *weights.shape[:-1], tiling.width), fill)
+    result = packed(s, weights, (), (*outer, *weights.shape[:-1], tiling.width), fill, rare)
     return Panels(tiling, result.split((*outer, depth, tiling.width)))
 
 

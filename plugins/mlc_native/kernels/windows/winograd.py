@@ -32,6 +32,7 @@ from .transforms import lazy_products, transform_input, transform_output
 SIZES = (2, 3, 4)  # of m
 MIN_SAVING = 8000  # cycles, that are worth its rounding and its checks
 BYTES_PER_CYCLE = 5  # that one core reads from memory
+LARGE, ROOM_COST = 16 << 20, 1 / 16  # beyond these bytes, cycles that saving one of them is worth
 USUAL_SIDE = 16
 MIN_BLOCK = 24  # patches that share one pass over weights which do not fit in L2
 
@@ -171,8 +172,9 @@ def best_scheme(s: Schedule, window: Window, weights: Array, groups: int) -> Sch
         window = replace(window, batch=typical(window.batch), out=out)  # type: ignore[arg-type]
 
     def cycles(compute: float, weights: int) -> float:
-        memory = weights * depth * columns * 4 / BYTES_PER_CYCLE
-        return max(compute, memory) + min(compute, memory) / 4
+        size = weights * depth * columns * 4
+        memory = size / BYTES_PER_CYCLE
+        return max(compute, memory) + min(compute, memory) / 4 + max(size - LARGE, 0) * ROOM_COST
 
     direct = taps**2 * Tiling.of(window.pixels, columns, s.target).cycles(depth + 4)
     costs: dict[Scheme | None, float] = {None: cycles(direct, taps**2) - MIN_SAVING / groups}
@@ -238,7 +240,7 @@ def convolve(
     block, a_step = ceil_div(tiling.tiles, row_parts) * tiling.height, round_up(depth, lanes)
     # An odd number of lines apart, the positions fall into different cache sets.
     a_position, c_position = (round_up(block * n, LINE) | LINE for n in (a_step, tiling.width))
-    taps = panels_of(s, weights.transpose(2, 0, 1, 3), groups, tiling).tensor
+    taps = panels_of(s, weights.transpose(2, 0, 1, 3), groups, tiling, not scheme.is_lazy).tensor
     b = taps if scheme.is_lazy else _transformed(s, weights, groups, tiling, scheme)
     arguments = strided("b", b, "group", "panel") | strided("taps", taps, "group", "panel")
     arguments |= strided("x", x, "image", "line", "pixel") | window.arguments() | finish

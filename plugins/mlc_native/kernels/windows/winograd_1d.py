@@ -231,7 +231,7 @@ def convolve(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: 
     a_position, c_position = (round_up(n, LINE) | LINE for n in (rows * a_step, rows * width))
     b = _transformed(s, weights, tiling, pieces)
     arguments = strided("b", b, "group", "panel") | strided("x", x, "image", "line", "pixel")
-    arguments |= strided("taps", panels_of(s, weights, 1, tiling).tensor, "group", "panel")
+    arguments |= strided("taps", panels_of(s, weights, 1, tiling, True).tensor, "group", "panel")
     arguments.update(gains=Tensor.of(gains), zeros=Tensor.of(np.zeros(a_step, F32)))
     arguments.update(a_step=a_step, a_position=a_position, c_position=c_position)
     arguments.update(depth=depth, apart=apart, tiles=tiles, panels=tiling.panels)
