@@ -17,6 +17,7 @@ from .decompose import CHANGING_INPUTS, is_for_later
 F32 = np.dtype(np.float32)
 BITS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (2, 4, 8)}
 SHORT_FLOATS = ("float16", "bfloat16")
+LARGE_TABLE = 1 << 20
 MAX_DEPTH = 2**31 // 255**2  # a deeper sum might not fit int32
 
 
@@ -291,10 +292,26 @@ def _looked_up(op: Builder, table: Array, at: Value) -> Value:
     return op.slice(whole, axis=-1, stop=width)
 
 
+def _halve_table(graph: Graph, node: Node) -> None:
+    """Of a large float32 table whose numbers are all bfloat16, keep only the upper halves."""
+    table, at = node.operands
+    if table.const is None or table.dtype != F32 or table.size < LARGE_TABLE:
+        return
+    if sum(reader.op.name == "gather" for reader in table.consumers) > 1:
+        return
+    halves = np.ascontiguousarray(table.const, "<f4").view("<u2").reshape(-1, 2)
+    if not (halves[:LARGE_TABLE, 0].any() or halves[:, 0].any()):
+        op = graph.builder(node)
+        rows = op.gather(halves[:, 1].copy().reshape(table.shape), at, **node.attrs)
+        graph.replace(node, op.bit_cast(op.cast(rows, to=np.dtype(np.uint32)) * 2**16, to=F32))
+
+
 @mlc.graph_pass("lower", after=["decompose"], before=["sink_views"])
 def pack_tables(graph: Graph, context: Context) -> None:
-    """Keep a table of 2 or 4 bits as several numbers to a byte, and unpack what is looked up."""
+    """Keep tables in as few bits as their numbers need, and unpack what is looked up."""
     for node in graph:
+        if node.op.name == "gather" and node.output.type.is_static:
+            _halve_table(graph, node)
         gather = node.operands[0].made_by("gather") if node.op.name == "cast" else None
         if not gather or not gather.output.type.is_static:
             continue

@@ -142,6 +142,7 @@ ANY_DTYPE: dict[str, Callable[..., Val]] = {
     "is_nan": lambda x: x.ne(x),
     "where": lambda condition, a, b: a.code.select(condition, a, b),
     "cast": _cast,
+    "bit_cast": lambda x, to: _cast(x, to) if BOOL in (x.dtype, to) else x.convert("bitcast", to),
     "mod": _mod,
     "fmod": _fmod,
     "shift_left": _shift_left,

@@ -50,3 +50,13 @@ def test_weights_stay_narrow_in_the_artifact_and_the_plan(dtype, is_cast, tmp_pa
     assert sum(array.nbytes for array in executable.program.constants) < 1.1 * size
     (want,) = interpret(graph, [feed["ids"]])
     np.testing.assert_allclose(model.run(feed)["y"], want, atol=1e-4 if is_cast else 0.5)
+
+
+def test_a_large_table_is_halved_only_if_that_loses_nothing(dtype):
+    table = np.random.default_rng(0).standard_normal((1100, 1000)).astype(dtype).astype(F32)
+    graph, ids = mlc.Graph(), np.array([1099, 3])
+    graph.set_outputs({"y": graph.builder().gather(table, graph.add_input("i", mlc.Type.of(ids)))})
+    model = mlc.compile(graph, backend="native")
+    np.testing.assert_array_equal(model.run({"i": ids})["y"], table[ids])
+    (kept,) = model.plan({"i": ids}).executables[0].program.constants
+    assert kept.nbytes == table.nbytes // (2 if dtype.name == "bfloat16" else 1)
