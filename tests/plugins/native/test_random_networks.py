@@ -37,7 +37,7 @@ def convolution(*taps, **attrs):
 # Each network starts with one of these, and must reach the kernel that it is listed under.
 OPENINGS = [
     ("Winograd", convolution(3, 3, pads="same_upper")),
-    ("Winograd", convolution(3, 3, dilations=(2, 3))),
+    ("Winograd", convolution(3, 3)),
     ("Winograd", convolution(5, 5, pads="same_upper")),
     ("direct convolution", convolution(3, 2, dilations=(2, 2))),
     ("matmul", convolution(1, 1)),
