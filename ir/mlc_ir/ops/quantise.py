@@ -9,7 +9,7 @@ import numpy as np
 from ..builder import Builder
 from ..graph import Value
 from ..op import composite
-from ..types import Type, normal_axis
+from ..types import Type, is_known, normal_axis
 from .casts import convert
 from .common import Ints, along, as_dtype, as_float, same_rank
 
@@ -102,10 +102,14 @@ def matmul_integer(
     op: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
     """`(a - a_zero) @ (b - b_zero)`, in int32."""
-    depth = a.dims[-1]
-    exact = np.float32 if isinstance(depth, int) and depth * 255**2 < 2**24 else np.float64
-    y = _centred(op, a, a_zero, exact, -2) @ _centred(op, b, b_zero, exact, -1)
-    return op.cast(y, to=np.dtype(np.int32))
+    depth, int32 = a.dims[-1], np.dtype(np.int32)
+    has_bytes = a.dtype.itemsize == b.dtype.itemsize == 1
+    exact = np.float32 if has_bytes and is_known(depth) and depth * 16 * 255 < 2**24 else np.float64
+    a, b = _centred(op, a, a_zero, exact, -2), _centred(op, b, b_zero, exact, -1)
+    if exact is np.float64 or (isinstance(depth, int) and depth * 255**2 < 2**24):
+        return op.cast(a @ b, to=int32)
+    high = op.floor(a * (1 / 16))  # by nibbles, sixteen times as many terms fit float32
+    return op.cast(high @ b, to=int32) * 16 + op.cast((a - high * 16) @ b, to=int32)
 
 
 @composite(fallback=lambda *inputs: Type(inputs[7].type.dtype))

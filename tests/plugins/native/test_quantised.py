@@ -84,6 +84,15 @@ def test_signed_rows_and_zero_points_by_row_and_column(dot, shape):
     np.testing.assert_array_equal(found, (1.0 * a - a_zero) @ (1.0 * weights - zero))
 
 
+@pytest.mark.parametrize("depth", [258, 259, 4112])
+def test_a_product_of_two_computed_tensors_is_exact_and_native(depth):
+    a, b = whole("uint8", 2, 5, depth), whole("int8", 2, depth, 9)
+    a[:, 0], b[..., 0] = 0, -128
+    zeros = np.uint8(255), np.int8(127)
+    (found,), *_ = run(lambda op, a, b: [op.matmul_integer(a, b, *zeros)], a, b)
+    np.testing.assert_array_equal(found, (a - 255.0) @ (b - 127.0))
+
+
 def packed_case(bits, block, depth, zeros):
     blocks = -(-depth // block)
     fields = whole("uint8", 35, blocks * block * bits // 8, spread=200)
