@@ -65,7 +65,7 @@ def _summary(model: Model, plan: Plan | None, remarks: list[Remark]) -> dict[str
     inputs |= {name: Type(model.inputs[name].dtype, shape) for name, shape in sizes.items()}
     left = [step for step in plan.steps if step.method == "interpreter"] if plan else []
     names = [" ".join([*step.ops, *[f"({name})" for name in step.sources[:1]]]) for step in left]
-    memory = f"{_size(_weight_bytes(graph))} of weights"
+    memory = f"{_size(_weight_bytes(model.graph(portable=True)))} of weights"
     return {
         "inputs": _types(inputs),
         "outputs": _types(plan.outputs if plan else model.outputs),
