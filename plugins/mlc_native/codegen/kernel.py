@@ -77,6 +77,8 @@ def generator(write: Callable[P, Code]) -> Callable[P, Function]:
     def generate(*args: P.args, **kwargs: P.kwargs) -> Function:
         code = write(*args, **kwargs)
         arguments = tuple(code.offsets) if isinstance(code, Kernel) else ()
-        return Function(write.__name__, code.text(), arguments)
+        # A symbol is a hash of the text, so kernels that differ in names alone must differ there.
+        names = [name for name, _ in arguments]
+        return Function(write.__name__, f"{code.text()}; arguments: {names!a}\n", arguments)
 
     return generate  # type: ignore[return-value]

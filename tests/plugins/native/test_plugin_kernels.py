@@ -87,6 +87,22 @@ def test_a_primitive_gets_a_kernel_for_the_nodes_that_it_claims():
     assert [step.method for step in steps] == ["mine", "running total"]
 
 
+def test_kernels_that_differ_only_in_their_arguments_names():
+    @kit.generator
+    def double(name):
+        k = kit.Kernel()
+        k.pointer("y").store(k.pointer(name).load() * 2)
+        return k
+
+    def emit(s, node):
+        name, x = f"x{len(s.launches)}", s.tensor(node.operands[0])
+        s.launch("mine", double(name), 1, 0, {name: x}, y=s.result(node.output))
+
+    text = "graph(%x: f32[1]) { %a = cum_sum(%x, 0) %b = cum_sum(%a, 0) %c = neg(%b) return %c }"
+    model = mlc.compile(from_text(text), plugins=plugin(mlc.OpKernel("cum_sum", emit)))
+    assert [*model.run({"x": np.float32([3])}).values()] == [-12]
+
+
 def test_vector_code_joins_regions_and_comes_before_the_built_in():
     kernels = [
         mlc.OpKernel("elu", lambda x, alpha: x * 0 + alpha),
