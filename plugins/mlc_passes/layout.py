@@ -17,6 +17,7 @@ from mlc import ELEMENTWISE, Builder, Context, Graph, Node, Value
 from mlc_ir import MOVED, same, typical, varies
 
 Perm = tuple[int, ...]
+Sink = Callable[[Builder, Node], Value | None]
 MAX_VIEWS = 8  # that one op is moved across
 
 
@@ -27,7 +28,8 @@ def sink_views(graph: Graph, context: Context) -> None:
         if not all(value.type.is_static for value in (*node.operands, *node.outputs)):
             continue
         sink = _elementwise if ELEMENTWISE in node.op.traits else SINKS.get(node.op.name)
-        if sink and (result := sink(graph.builder(node, fold=True), node)):
+        op = graph.builder(node, fold=True) if sink else None
+        if op and sink and (result := _unmerged(op, node, sink) or sink(op, node)):
             graph.replace(node, result)
             _name_origins(result)
         elif node.op.name in ("transpose", "reshape"):
@@ -86,13 +88,20 @@ def _transpose(op: Builder, node: Node) -> Value | None:
 
 def _reshape(op: Builder, node: Node) -> Value | None:
     x, shape = node.operands[0], node.output.shape
-    inner = x.made_by("transpose")
-    if inner and (order := _memory_order(inner, shape)):
-        source = _reshaped(op, inner.operands[0], tuple(shape[axis] for axis in order))
-        return _transposed(op, source, _inverse(order))
-    return (
-        _reshaped(op, x, shape) if inner or x.made_by("reshape") or same(x.shape, shape) else None
-    )
+    if moved := _split(op, x, shape):
+        return moved
+    if (inner := x.made_by("reshape")) and (moved := _split(op, inner.operands[0], shape)):
+        return moved
+    merges = x.made_by("transpose", "reshape") or same(x.shape, shape)
+    return _reshaped(op, x, shape) if merges else None
+
+
+def _split(op: Builder, x: Value, shape: tuple[int, ...]) -> Value | None:
+    """A transpose in another shape, with the reshape done first, if that can be."""
+    if not ((inner := x.made_by("transpose")) and (order := _memory_order(inner, shape))):
+        return None
+    source = _reshaped(op, inner.operands[0], tuple(shape[axis] for axis in order))
+    return _transposed(op, source, _inverse(order))
 
 
 def _memory_order(transpose: Node, shape: tuple[int, ...]) -> Perm | None:
@@ -118,6 +127,48 @@ def _memory_order(transpose: Node, shape: tuple[int, ...]) -> Perm | None:
 
     moved = iter(sorted(strides, key=inner_count, reverse=True))
     return tuple(next(moved) if axis in strides else axis for axis in range(len(shape)))
+
+
+def _before_merging(x: Value) -> tuple[int, ...] | None:
+    """The shape of `x` with its last axis in parts, if those were apart under a transpose."""
+    reshape = x.made_by("reshape")
+    if not (reshape and x.rank and x.size and (inner := reshape.operands[0].made_by("transpose"))):
+        return None
+    source, rows = inner.output.shape, math.prod(x.shape[:-1])
+    for axis in range(len(source)):
+        if same((front := math.prod(source[: axis + 1])) % rows, 0):
+            parts = [size for size in (front // rows, *source[axis + 1 :]) if not same(size, 1)]
+            shape = (*x.shape[:-1], *parts)
+            return shape if len(shape) > x.rank and _memory_order(inner, shape) else None
+    return None
+
+
+def _unmerged(op: Builder, node: Node, sink: Sink) -> Value | None:
+    """Work on whole rows, as a group norm's is, needs no merging of their parts, which copies."""
+    is_reduction = node.op.name.startswith("reduce_")
+    if not (is_reduction or sink is _elementwise) or node.outputs[1:] or None in node.inputs:
+        return None
+    wide = [value for value in node.operands if value.rank and not same(value.shape[-1], 1)]
+    shapes = [_before_merging(value) for value in wide]
+    if not (shapes and (shape := shapes[0]) and all(same(shape, other) for other in shapes)):
+        return None
+    last, attrs = wide[0].rank - 1, node.attrs
+    if is_reduction:
+        if attrs["axes"] not in ((last,), (-1,)):
+            return None
+        attrs = {"axes": range(last, len(shape)), "keepdims": True}
+    elif len(wide) == len(node.operands) or not same(node.output.shape, wide[0].shape):
+        return None
+
+    def in_parts(x: Value) -> Value:
+        if x not in wide:
+            return _reshaped(op, x, (*x.shape[:-1], *[1] * (len(shape) - last)))
+        assert x.producer is not None
+        return _split(op, x.producer.operands[0], shape) or x
+
+    (result,) = op.emit(node.op, [*map(in_parts, node.operands)], attrs)
+    assert result.producer is not None
+    return _reshaped(op, sink(op, result.producer) or result, node.output.shape)
 
 
 def _elementwise(op: Builder, node: Node) -> Value | None:
@@ -165,17 +216,22 @@ def _shape_before_reshape(operands: list[Value], shape: tuple[int, ...]) -> tupl
     if not all(same(value.shape, source) for value in sources):
         return None
     rows = [value for value in operands if value.const is not None and value.size != 1]
-    fits = source and all(
-        v.size and v.size == v.shape[-1] and not varies(source[-1]) and source[-1] % v.size == 0
-        for v in rows
-    )
-    return source if fits else None
+    ends_norm = len(source) > 1 and sources[0].made_by("add", "mul")  # with channels in groups
+
+    def fits(size: int) -> bool:
+        is_repeated = not varies(source[-1]) and source[-1] % size == 0
+        return is_repeated or bool(ends_norm and same(math.prod(source[-2:]), size))
+
+    is_fit = source and all(v.size and v.size == v.shape[-1] and fits(v.size) for v in rows)
+    return source if is_fit else None
 
 
 def _operand_reshaped(op: Builder, x: Value, shape: tuple[int, ...]) -> Value:
     if x.const is None:
         return _reshaped(op, x, shape)
-    return op.const(x.const.reshape(()) if x.size == 1 else np.resize(x.const, shape[-1]))
+    if x.size == 1:
+        return op.const(x.const.reshape(()))
+    return op.const(np.resize(x.const, shape[-1:] if x.size <= shape[-1] else shape[-2:]))
 
 
 def _unsliced(value: Value) -> Value:
@@ -219,7 +275,7 @@ def _move_pads(node: Node, perm: Perm) -> dict[str, Any]:
     return {"pads": [node.attrs["pads"][axis] for axis in _inverse(perm)]}
 
 
-SINKS: dict[str, Callable[[Builder, Node], Value | None]] = {
+SINKS: dict[str, Sink] = {
     "transpose": _transpose,
     "reshape": _reshape,
     "concat": _concat,

@@ -43,7 +43,7 @@ def _convolve(op: Builder, node: Node, plane: dict[str, Any]) -> Value:
         start, stop = tap * dilation, tap * dilation + (count - 1) * stride + 1
         planes.append(op.slice(x, axis=1, start=start, stop=stop, step=stride))
         taps.append(op.gather(w, tap))
-    if plane["groups"] == 1:
+    if plane["groups"] == 1 and planes[1:]:
         planes, taps = [op.concat(*planes, axis=-1)], [op.concat(*taps, axis=-2)]
     terms = [op.convolve(_as_batch(op, p), t, **plane) for p, t in zip(planes, taps, strict=True)]
     return sum(terms[1:], terms[0])

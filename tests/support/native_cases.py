@@ -239,6 +239,17 @@ def other_dtypes(op, w, pixels, x):
     ]
 
 
+@case((2, 9, 11, 12), (1, 70, 1, 24))
+def group_norms_and_thin_rows(op, w, x, column):
+    image = op.transpose(x, perm=(0, 3, 1, 2))
+    normal = op.layer_norm(op.reshape(image, shape=(2, 3, -1))) * w(3, 1)
+    thin = op.convolve(column, w(5, 1, 24, 24), **window(pads=((3, 1), (0, 0)))) / 9
+    return [
+        op.pad(op.reshape(normal, shape=image.shape) * w(12, 1, 1), pads=[(0, 1)] * 4, mode="edge"),
+        op.softmax(op.reshape(thin, shape=(-1, 3))),
+    ]
+
+
 @case((5, 7, 19))
 def picked_and_ordered(op, w, x):
     values, at = op.top_k(x, 3, axis=1)

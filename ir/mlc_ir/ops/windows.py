@@ -143,6 +143,8 @@ def window_attrs(
     ceil_mode: bool = False,
 ) -> dict[str, Any]:
     """Explicit strides, pads and dilations for a window over a channels-first input."""
+    if x.type.shape is not None and x.rank != len(kernel) + 2:
+        raise MlcError(f"a window of {list(kernel)} needs {len(kernel) + 2} axes, not {x.type}")
     strides, dilations = strides or (1,) * len(kernel), dilations or (1,) * len(kernel)
     spans, explicit = _spans(kernel, dilations), []
     for axis, (span, stride) in enumerate(zip(spans, strides, strict=True)):

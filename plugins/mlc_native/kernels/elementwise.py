@@ -90,7 +90,8 @@ def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Ten
     # Each step of an outer loop costs divisions.
     if outer and not varies(rows) and rows < 4 and _usual(outer[-1][0]) > rows:
         (rows, row_steps), outer[-1], in_order = outer[-1], (rows, row_steps), False
-    if _usual(columns) < lanes // 2 < _usual(rows) and STRIDED in map(_kind, steps):
+    has_no_vectors = STRIDED in map(_kind, steps) or formula.cost < 2
+    if _usual(columns) < lanes // 2 < _usual(rows) and has_no_vectors:
         (rows, row_steps), (columns, steps) = (columns, steps), (rows, row_steps)
     kinds = [*map(_kind, steps)]
     if STRIDED in kinds and formula.cost < 8:

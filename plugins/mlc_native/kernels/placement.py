@@ -22,6 +22,14 @@ def _parts(whole: Tensor, node: Node) -> list[Tensor]:
     return parts
 
 
+def _nested(whole: Tensor, pad: Node) -> list[Tensor]:
+    """A padded tensor, then without its borders along one more axis each time."""
+    nested, shape = [whole], pad.operands[0].shape
+    for axis, (before, _) in enumerate(pad.attrs["pads"]):
+        nested.append(nested[-1].sliced(axis, before, before + shape[axis]))
+    return nested
+
+
 def wish(s: Schedule, graph: Graph, outputs: Sequence[Tensor]) -> None:
     """Work back from the outputs, so that values are first written where they end up."""
     for value, tensor in zip(graph.outputs.values(), outputs, strict=True):
@@ -31,7 +39,7 @@ def wish(s: Schedule, graph: Graph, outputs: Sequence[Tensor]) -> None:
         if name == "store" and x in s.tensors:
             axis = node.attrs["axis"]
             s.wishes[node.operands[1]] = s.tensors[x].sliced(axis, 0, out.shape[axis])
-        if name == "concat" or (name == "reshape" and x and x.made_by("transpose")):
+        if name in ("concat", "pad") or (name == "reshape" and x and x.made_by("transpose")):
             s.wishes.setdefault(out, Tensor.new(out.dtype, out.shape))
         if not (place := s.wishes.get(out)) or not x:
             continue
@@ -39,6 +47,8 @@ def wish(s: Schedule, graph: Graph, outputs: Sequence[Tensor]) -> None:
             for value, part in zip(node.operands, _parts(place, node), strict=True):
                 if part.size and part.has_rows:
                     s.wishes.setdefault(value, part)
+        elif name == "pad" and (inside := _nested(place, node)[-1]).shape and inside.has_rows:
+            s.wishes.setdefault(x, inside)
         elif name in ("reshape", "transpose"):
             is_reshape = name == "reshape"
             back = (
@@ -78,9 +88,7 @@ def concat(s: Schedule, node: Node) -> None:
 def pad(s: Schedule, node: Node) -> None:
     """Axis by axis, from the last, each border is filled or copied from what is already there."""
     x, pads, mode = s.tensor(node.operands[0]), node.attrs["pads"], node.attrs["mode"]
-    nested = [s.result(node.output)]
-    for axis, (before, _) in enumerate(pads):
-        nested.append(nested[-1].sliced(axis, before, before + x.shape[axis]))
+    nested = _nested(s.result(node.output), node)
     copy(s, x, nested[-1])
     fill = Tensor.of(np.array(node.attrs["value"]).astype(x.dtype))
     for axis, (before, after) in reversed(list(enumerate(pads))):

@@ -11,6 +11,7 @@ import numpy as np
 from mlc import Node, Value
 from mlc_ir import later, same, typical, varies
 
+from ..codegen.code import Dtype
 from ..planning.schedule import Argument, Schedule, ceil_div, is_ragged, round_up
 from ..planning.tensor import Ints, Tensor, coalesce
 from .elementwise import copy
@@ -20,6 +21,8 @@ from .sweeps import KINDS, Sweep, Term, sweeps_of, terms_of
 MIN_SPLIT = 1 << 16  # elements. Sharing fewer among threads does not repay the further launches
 MAX_SAVED = 1 << 17  # elements of a row for which scratch holds values between sweeps
 MAX_GROUP = 256  # neighbouring columns in one row
+MAX_THIN, MIN_THIN_ROWS = 6, 64  # elements in a row that is copied apart, and such rows
+MIN_PLANES = 8  # for each thread, to share out those rather than the length
 MAX_WIDTH = 1024  # columns in a block
 BLOCK = 1 << 15  # elements in a block, where narrowing it can keep it in the cache
 Loop = tuple[int, Ints]  # its size, and each tensor's stride
@@ -78,23 +81,34 @@ def region(s: Schedule, nodes: Sequence[Node], results: Sequence[Value]) -> None
     gone = range(len(shape)) if axes is None else [axis % len(shape) for axis in axes]
     long = [axis for axis, size in enumerate(shape) if not same(size, 1)]
     reduced = [axis for axis in long if axis in gone]
-    inner = _inner_axes(shape, long, reduced)
+    kept = [axis for axis in long if axis not in reduced]
+    is_thin = _is_thin(shape, reduced, kept)
+    inner, along = (kept, kept[-1:]) if is_thin else (_inner_axes(shape, long, reduced), long[-1:])
+
+    def new(dtype: Dtype, own: Ints) -> Tensor:
+        """For thin rows, with the reduced axes outermost."""
+        own = (1,) * (len(shape) - len(own)) + own
+        order = sorted(range(len(shape)), key=lambda axis: is_thin and axis not in reduced)
+        return Tensor.new(dtype, [own[a] for a in order]).transposed(np.argsort(order).tolist())
 
     def is_steady(tensor: Tensor) -> bool:
         return all(same(tensor.broadcast(shape).strides[axis], 0) for axis in reduced)
 
     def has_vectors(tensor: Tensor) -> bool:
         strides = tensor.broadcast(shape).strides
-        return all(same(strides[axis], 0) or same(strides[axis], 1) for axis in long[-1:])
+        return all(same(strides[axis], 0) or same(strides[axis], 1) for axis in along)
 
     def operand(value: Value) -> Tensor:
         tensor = _spread(s, value, shape, inner if {*inner} & {*reduced} else ())
         is_ready = has_vectors(tensor)
-        return tensor if is_ready else copy(s, tensor, Tensor.new(tensor.dtype, tensor.shape))
+        return tensor if is_ready else copy(s, tensor, new(tensor.dtype, tensor.shape))
 
     def result(value: Value) -> Tensor:
         row = [1 if axis in gone else size for axis, size in enumerate(shape)]
         own = value.shape if first.attrs["keepdims"] else row
+        wish = s.wishes.get(value)
+        if is_thin and same(own, shape) and not (wish and has_vectors(wish)):
+            s.wishes[value] = new(value.dtype, shape)
         return s.result(value, lambda t: t.split(own) if has_vectors(t.split(own)) else None)
 
     terms, inputs = terms_of(nodes, s.kernel_for, lambda value: is_steady(s.tensor(value)))
@@ -104,6 +118,13 @@ def region(s: Schedule, nodes: Sequence[Node], results: Sequence[Value]) -> None
     by_row = [store for store in stores if reduced and is_steady(tensors[store[1]])]
     by_element = [store for store in stores if store not in by_row]
     _launch(s, Nest.of(tensors, reduced, inner), tensors, (*terms.values(),), by_element, by_row)
+
+
+def _is_thin(shape: Ints, reduced: list[int], kept: list[int]) -> bool:
+    """Whether rows are innermost, and so short that it pays to copy them apart."""
+    length, rows = (math.prod(shape[axis] for axis in axes) for axes in (reduced, kept))
+    is_short = reduced and kept and reduced[0] > kept[-1] and not varies(length)
+    return bool(is_short and length <= MAX_THIN and (varies(rows) or rows >= MIN_THIN_ROWS))
 
 
 def _inner_axes(shape: Ints, long: list[int], reduced: list[int]) -> list[int]:
@@ -138,10 +159,11 @@ def _launch(
     extent, steps = nest.columns or nest.length
     size = tensors[0].size
     by_columns = any(tensor.buffer in s.by_columns for tensor in tensors)
+    has_planes = typical(_count(nest.planes)) >= MIN_PLANES * s.threads
     is_split = (
         typical(count) < s.threads
         and typical(size) >= MIN_SPLIT
-        and typical(length) >= LINES * s.threads
+        and (has_planes or typical(length) >= LINES * s.threads)
         and not (nest.columns and (by_columns or typical(extent) >= MAX_WIDTH * s.threads))
     )
     is_plain = not (nest.columns or nest.planes or is_split)
@@ -168,8 +190,9 @@ def _launch(
     blocks = ceil_div(extent, width) if nest.columns else 1
     arguments = nest.arguments() | {f"at{i}": tensor for i, tensor in enumerate(tensors)}
     arguments.update(columns=extent, width=width, blocks=blocks, group=nest.group, room=room)
-    piece = round_up(ceil_div(length, pieces), 1 if nest.columns else lanes * unroll)
-    arguments.update(pieces=pieces, piece=piece)
+    plane_parts = pieces if has_planes else 1
+    piece = round_up(ceil_div(length, pieces // plane_parts), 1 if nest.columns else lanes * unroll)
+    arguments.update(pieces=pieces, piece=piece, plane_parts=plane_parts)
     for n in (n for n, term in enumerate(terms) if term.kind and is_split):
         arguments[f"partial{n}"] = Tensor.new(rows.total_dtype(n), (count * blocks * pieces, room))
     for stage in _stages(sweeps) if is_split else [(*sweeps,)]:

@@ -1,7 +1,8 @@
 """The two kernels of row regions. A row is the elements that are reduced to one.
 
 A row spans `length` elements in each of its `planes`. Where threads share rows, each takes a
-piece of the length, each sweep is a launch, and the next one joins the pieces' partial totals.
+piece of the planes or of the length, each sweep is a launch, and the next one joins the pieces'
+partial totals.
 """
 
 from __future__ import annotations
@@ -78,9 +79,11 @@ class _Writer:
         if not self.rows.is_long:
             yield starts, k.const(0), k["length"]
             return
-        first = self.piece * k["piece"]
+        first = self.piece // k["plane_parts"] * k["piece"]
         last = k.min(first + k["piece"], k["length"])
-        with k.range(0, k["planes"], empty=False) as plane:
+        with k.range(
+            *k.share(self.piece % k["plane_parts"], k["plane_parts"], k["planes"])
+        ) as plane:
             places = self._moved(starts, "plane", self.rows.plane_loops, plane)
             with k.range(first, last, most) as start:
                 yield places, start, k.min(start + most, last)

@@ -18,6 +18,7 @@ from ..planning.tensor import Tensor
 from .elementwise import as_rows
 
 MAX_TAPS = 16
+BLOCK = 7  # lines, which fit the ways of one cache set however far apart they lie
 
 
 def checked_index(k: Kernel, given: Val, length: Val) -> Val:
@@ -41,19 +42,22 @@ def index_error(s: Schedule, node: Node, x: Tensor, axes: Sequence[int]) -> int:
 
 @generator
 def take(dtype: Dtype, index_dtype: Dtype, taps: int, lanes: int, ragged: bool) -> Kernel:
-    """[outer, length, inner] to [outer, count, inner]. With no taps, it copies."""
-    k = Kernel()
+    """[outer, length, inner] to [outer, count, inner]. With no taps, it copies.
+
+    With no `lanes`, an item spans a block of `outer`, which shares the work on its indices.
+    """
+    k, block = Kernel(), 1 if lanes else BLOCK
 
     def source(number: Val) -> Val:
         index = checked_index(k, (k.pointer("indices", index_dtype) + number).load(), k["length"])
-        return k.pointer("x", dtype) + outer.value * k["x_outer"] + index * k["x_step"]
+        return k.pointer("x", dtype) + outer.value * block * k["x_outer"] + index * k["x_step"]
 
-    def move(i: Val, mask: Val | None) -> None:
+    def move(i: Val, mask: Val | None, to: Val | None = None) -> None:
         values = [(row + i).load(lanes, mask) for row in rows]
         total = values[0] * weights[0] if weights else values[0]
         for value, weight in zip(values[1:], weights[1:], strict=True):
             total = k.fma(value, weight, total)
-        (out + i).store(total, mask)
+        (out + (to or i)).store(total, mask)
 
     first, last = k.share(k.task, k["tasks"], k["items"])
     outer, position = Var(first // k["count"]), Var(first % k["count"])
@@ -61,10 +65,14 @@ def take(dtype: Dtype, index_dtype: Dtype, taps: int, lanes: int, ragged: bool) 
         numbers = [position.value * max(taps, 1) + tap for tap in range(max(taps, 1))]
         rows = [source(number) for number in numbers]
         weights = [(k.pointer("weights") + n).load().splat(lanes) for n in numbers[:taps]]
-        out = (
-            k.pointer("out", dtype) + outer.value * k["out_outer"] + position.value * k["out_step"]
-        )
-        k.vectors(k["inner"], lanes, ragged, move)
+        out = k.pointer("out", dtype) + position.value * k["out_step"]
+        out += outer.value * block * k["out_outer"]
+        if lanes:
+            k.vectors(k["inner"], lanes, ragged, move)
+        else:
+            lines = k.min(k["outer"] - outer.value * block, block)
+            with k.range(0, k["inner"], empty=False) as i, k.range(0, lines, empty=False) as line:
+                move(i + line * k["x_outer"], None, i + line * k["out_outer"])
         wraps = (position.value + 1).eq(k["count"])
         position.value = k.select(wraps, 0, position.value + 1)
         outer.value += wraps.convert("zext", I64)
@@ -81,10 +89,11 @@ def gather(s: Schedule, node: Node) -> None:
     arguments["error"] = index_error(s, node, x, [axis])
     x = as_rows(s, x, (outer, length, inner))
     out = s.result(node.output, lambda tensor: tensor.rows((outer, count, inner)))
-    lanes = s.target.lanes if varies(inner) or inner > 2 else 1
-    tasks = s.parts(outer * count * (8 + ceil_div(inner, lanes) * (3 + taps)), outer * count)
+    lanes = s.target.lanes if varies(inner) or inner > 3 else 0
+    items = (outer if lanes else ceil_div(outer, BLOCK)) * count
+    tasks = s.parts(8 * items + outer * count * ceil_div(inner, lanes or 1) * (3 + taps), items)
     arguments |= strided("x", x, "outer", "step") | strided("out", out, "outer", "step")
-    arguments.update(length=length, inner=inner, count=count, items=outer * count)
+    arguments.update(length=length, inner=inner, outer=outer, count=count, items=items)
     moved = F32 if weights else np.dtype(f"u{x.dtype.itemsize}")
-    kernel = take(moved, indices.dtype, taps, lanes, is_ragged(inner, lanes))
+    kernel = take(moved, indices.dtype, taps, lanes, is_ragged(inner, lanes or 1))
     s.launch(node.op.name, kernel, tasks, 0, arguments)

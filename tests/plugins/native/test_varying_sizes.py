@@ -157,6 +157,13 @@ def winograd_along_one_axis(op, x):
     return op.conv(y, w(48, 64, 3), pads=[(1, 1)]) + x
 
 
+@case(("b", 12, "h", "w"), least=2, most=33)
+def group_norm_and_thin_rows(op, x):
+    y = op.conv(x, w(12, 12, 1, 1))
+    rows = op.layer_norm(op.reshape_to(y, [0, 3, -1]))
+    return op.softmax(op.conv(op.reshape_to(rows, op.shape(y)), w(3, 12, 1, 1)), axis=1)
+
+
 @case(("b", 32, "h", "w"), least=1, most=33)
 def dilated_winograd(op, x):
     return op.conv(x, w(32, 32, 3, 3), dilations=(3, 2), pads=[(3, 3), (2, 2)])

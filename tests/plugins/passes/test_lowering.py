@@ -212,3 +212,14 @@ def test_buffers_that_live_together_never_overlap():
         edges = [edge for span in sorted(live) for edge in span]
         assert [*edges, size] == sorted([*edges, size])
     assert size < sum(n for n, _, _ in lives) / 4
+
+
+def test_a_group_norm_between_convolutions_stays_channels_last():
+    graph, weights = mlc.Graph(), np.ones((8, 8, 1, 1), np.float32)
+    x, op = graph.add_input("x", mlc.Type(np.float32, (1, 5, 7, 8))), graph.builder()
+    y = op.conv(op.transpose(x, perm=(0, 3, 1, 2)), weights)
+    y = op.reshape(op.layer_norm(op.reshape(y, shape=(1, 2, -1))) + 1, shape=y.shape)
+    y = op.conv(op.relu(y * np.arange(8, dtype=np.float32).reshape(8, 1, 1)), weights)
+    graph.set_outputs([op.transpose(y, perm=(0, 2, 3, 1))])
+    steps = mlc.compile(graph, backend="native").plan().steps
+    assert [step.method for step in steps] == ["matmul", "reduction", "matmul"]

@@ -92,7 +92,8 @@ def convolve(s: Schedule, region: Anchored) -> None:
     else:
         weights = given.const.reshape(*window.kernel, *given.shape[-2:])
         is_exact = node.attrs["exact"] or s.context.options.exact
-        if not is_exact and groups == 1 and winograd_1d.convolve(s, region, window, x, weights):
+        line = _as_line(window, x, weights) if not is_exact and groups == 1 else None
+        if line and winograd_1d.convolve(s, region, *line):
             return
         if not is_exact and _by_winograd(s, region, window, x, weights, groups):
             return
@@ -100,6 +101,24 @@ def convolve(s: Schedule, region: Anchored) -> None:
     rows = _rows(s, window, x, groups)
     method = "direct convolution" if rows["gathers"] else "matmul"
     multiply(s, method, region, by_groups(window, groups), panels, rows, (window, x))
+
+
+def _as_line(window: Window, x: Tensor, weights: Array) -> tuple[Window, Tensor, Array] | None:
+    """A window of one row or one column, as a convolution along one axis."""
+    (height, width), (down, across), batch = window.size, window.out, window.batch
+    if window.stride[1] != 1 or not same((window.kernel[0], window.pad[0], height), (1, 0, down)):
+        is_column = same((window.kernel[1], window.pad[1], across), (1, 0, width))
+        if not is_column or window.stride != (1, 1) or varies(width):
+            return None
+        sizes = (height * width, down * width, window.kernel[0], 1, window.dilation[0] * width)
+        window = Window(batch, *[(1, n) for n in sizes], (0, window.pad[0] * width))  # type: ignore[call-arg,arg-type]
+        weights = weights.swapaxes(0, 1)
+    elif window.stride[0] == 1 or same(height, 1):
+        window = replace(window, batch=batch * height, size=(1, width), out=(1, across))
+    else:
+        return None
+    seen = x.rows((window.batch, *window.size, x.shape[-1]))
+    return (window, seen, weights) if seen else None
 
 
 def _computed_panels(s: Schedule, weights: Tensor, groups: int, pixels: int) -> Panels:

@@ -14,7 +14,7 @@ from functools import reduce
 
 import numpy as np
 
-from mlc_ir import Array, later, same, typical, varies
+from mlc_ir import Array, later, typical, varies
 
 from ...codegen.code import F32, I64, Code, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
@@ -208,10 +208,9 @@ def _transformed(s: Schedule, weights: Array, tiling: Tiling, pieces: Pieces) ->
 
 
 def convolve(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Array) -> bool:
-    """Launch it this way, if it is along one axis and that pays."""
+    """Launch a convolution of one line and stride 1 this way, if that pays."""
     (_, taps, depth, columns), apart, lanes = weights.shape, window.dilation[1], s.target.lanes
-    is_line = same((window.size[0], window.out[0], window.kernel[0], window.stride[1]), (1,) * 4)
-    if not is_line or not 1 < taps <= MAX_TAPS or min(depth, columns) < lanes or apart > MAX_BLOCK:
+    if not 1 < taps <= MAX_TAPS or min(depth, columns) < lanes or apart > MAX_BLOCK:
         return False
     tiling = Tiling.of(MANY_ROWS, columns, s.target)
     if not (pieces := _best(s, window, depth, tiling)) or (gains := gains_of(weights, 1)) is None:
