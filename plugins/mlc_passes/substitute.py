@@ -107,17 +107,6 @@ def _grid_sample(op: Builder, node: Node) -> Value | None:
     return op.transpose(y, perm=(0, x.rank - 1, *range(1, x.rank - 1)))
 
 
-def _reverse_sequence(op: Builder, node: Node) -> Value | None:
-    """A length that is out of range gives an index that is."""
-    (x, lengths), batch, time = node.operands, node.attrs["batch_axis"], node.attrs["time_axis"]
-    if {batch, time} != {0, 1} or x.rank < 2 or lengths.shape != (x.shape[batch],):
-        return None
-    steps = _positions(op, x, time, np.int64)
-    lengths = op.reshape(op.cast(lengths, to=np.int64), shape=(-1, *[1] * (x.rank - 1 - batch)))
-    at = op.where(lengths < 0, MAX_INT32, op.where(steps < lengths, lengths - 1 - steps, steps))
-    return op.gather_elements(x, op.broadcast(at, shape=x.shape), axis=time)
-
-
 def _empty_scatter(op: Builder, node: Node) -> Value | None:
     """As when a mask picks nothing. What would have been put there need not be computed."""
     x, _, updates = node.operands
@@ -130,7 +119,6 @@ SUBSTITUTES: dict[str, Callable[[Builder, Node], Value | None]] = {
     "arg_min": _arg_extreme,
     "dft": dft,
     "grid_sample": _grid_sample,
-    "reverse_sequence": _reverse_sequence,
     "scatter_elements": _empty_scatter,
     "scatter_nd": _empty_scatter,
 }

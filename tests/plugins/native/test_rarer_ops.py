@@ -91,16 +91,12 @@ def test_an_index_out_of_range_is_an_error(index):
     for build in (
         lambda op, x, at: [op.gather_elements(x, at, axis=1)],
         lambda op, x, at: [op.scatter_nd(x, at, np.float32([1]))],
-        lambda op, x, at: [
-            op.reverse_sequence(x, op.reshape(at, shape=(2,)) * 2, batch_axis=0, time_axis=1)
-        ],
     ):
         with pytest.raises(mlc.MlcError, match=r"out of bounds .*for axis 1 with size 5"):
             compiled(build, floats(2, 5), at)[1]()
 
 
-def test_reversed_sequences_and_empty_scatters():
-    check(lambda op, x, n: [op.reverse_sequence(x, n)], floats(5, 3, 9), np.array([5, 0, 3]))
+def test_an_empty_scatter_is_left_out():
     nowhere = np.zeros((0, 1), np.int64), floats(0, 3)
     check(lambda op, x: [op.scatter_nd(-x, *nowhere)], floats(2, 3))
 
