@@ -50,6 +50,20 @@ def test_by_every_dot(dot, kernel):
     assert ("Winograd" in method) == (kernel == 3 and dot == "pairs") or dot == "vnni"
 
 
+@pytest.mark.parametrize("dot", ["host", "pairs"], indirect=True)
+def test_few_channels_in_16_bits_at_any_size(dot, monkeypatch):
+    guard_buffers(monkeypatch, at_end=True)
+    graph, weights = mlc.Graph(), whole("uint8", 21, 3, 3, 3)
+    x = graph.add_input("x", mlc.Type(np.int8, (1, 3, "h", "w")))
+    zeros = np.int8(-77), np.uint8(250)
+    graph.set_outputs({"y": graph.builder().conv_integer(x, weights, *zeros, **SAME)})
+    model = mlc.compile(graph, backend="native", threads=3)
+    for size in [(9, 11), (5, 7), (2, 2), (31, 40)]:
+        feed = {"x": whole("int8", 1, 3, *size)}
+        np.testing.assert_array_equal(model.run(feed)["y"], interpret(graph, [feed["x"]])[0])
+    assert ("int16 convolution" in {s.method for s in model.plan(feed).steps}) == (dot == "pairs")
+
+
 # The most that F(4x4) can prove is 2^25, or 255 times weights that add up to 131,586.
 @pytest.mark.parametrize(
     ("channels", "weight", "zero", "m"),

@@ -34,7 +34,7 @@ def finish_rows(
 ) -> None:
     """Run the epilogue on `count` rows of a panel. `place` is their batch, row and column."""
     (batch, top, left), lanes, width = place, shape.lanes, shape.width
-    room = k["columns"] - left
+    room, source = k["columns"] - left, replace(source, dtype=shape.SUMS)
     with k.when(room >= width), k.range(0, count, empty=False) as row:
         value = (source + row * width + shape.offsets(k)).load(lanes)
         epilogue.write(k, value, batch, top + row, left + shape.offsets(k), None)

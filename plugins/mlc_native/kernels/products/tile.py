@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from mlc_ir import varies
 
-from ...codegen.code import F16, F32, I32, I64, Code, Val, Var, bundle
+from ...codegen.code import F16, F32, I32, I64, Code, Dtype, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
 from ...codegen.target import Target
 from ...planning.schedule import Argument, ceil_div, is_ragged, round_up
@@ -33,6 +33,8 @@ class Tile:
     span: int = 1  # packed panels that it reads side by side, as a tile of a row or two does
     stored: str = "float32"  # the dtype of the packed weights
 
+    SUMS: ClassVar[Dtype] = F32
+
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
@@ -41,7 +43,7 @@ class Tile:
         return bundle(k.const(self.lanes * v) for v in range(self.vectors))
 
     def zeros(self, k: Code) -> list[Var]:
-        zero = k.const(0, F32, self.lanes)
+        zero = k.const(0, self.SUMS, self.lanes)
         return [Var(bundle([zero] * self.vectors)) for _ in range(self.height)]
 
     def rows(self, a: Walk) -> list[Val]:
@@ -84,6 +86,7 @@ class Tile:
                     total.value = k.fma((row + step).load_in_order(), weights, total.value)
 
     def load(self, sums: list[Var], c: Val) -> None:
+        c = replace(c, dtype=self.SUMS)
         for row, total in enumerate(sums):
             total.value = (c + row * self.width + self.offsets(c.code)).load(self.lanes)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ from ...planning.schedule import Argument, Lines, Schedule, ceil_div, parts, rou
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue
+from ..products.product import multiply
 from ..windows.conv import by_groups
 from ..windows.depthwise import image_of
 from . import whole_winograd
 from .dots import I8, QUAD, U8, Dot, at
 from .finishing import finish_strip
-from .halves import PAIR_CYCLES, halves_weights
+from .halves import PAIR_CYCLES, halves_panels
 from .integer import flip, integer_weights, quad_cycles
 from .patches import gathered
 from .strips import LINE, STRIP, Weights
@@ -35,10 +37,10 @@ MAX_THIN = 8  # filters in a group, that leave most of a panel empty
 
 
 @generator
-def convolution(epilogue: Epilogue, dot: Dot, columns: int, source: str) -> Kernel:
+def convolution(epilogue: Epilogue, dot: Dot, columns: int, gathers: bool) -> Kernel:
     """A task is some rows times some strips of weights. It goes down them block by block.
 
-    The `source` of its rows is the "image" itself, or windows gathered as "bytes" or "halves".
+    Its rows are the image's own, or windows that it `gathers`.
     """
     k, most = Kernel(), STRIP // dot.width
     row_part, column_part = k.digits("column_parts")
@@ -46,23 +48,22 @@ def convolution(epilogue: Epilogue, dot: Dot, columns: int, source: str) -> Kern
     first, last = k.share(column_part, k["column_parts"], k.const(ceil_div(columns, STRIP)))
     x, zeros, weights = (k.pointer(name, U8) for name in ("x", "zeros", "b"))
     spare, step = at(k.scratch + BLOCK * STRIP, U8), k["a_step"]
-    room = spare + k["spare"]
+    room = spare + (BLOCK * k["spare"] + LINE)
     # What a thread reads after its last strip is the start of its share of the next layer.
     thread, next_thread = ((k.task + i) * k["threads"] // k["tasks"] for i in (0, 1))
     following = at(k.pointer("next") + thread * k["next_share"], U8)
     with k.range(begin, end, BLOCK) as top:
         count = k.min(end - top, BLOCK)
-        if source != "image":
-            k.call(k.pointer("gather"), None, k.pointer("window"), room, x, zeros, top, count)
-        a = x + top * step if source == "image" else room
-        zero, zero_step = (room + (step - 1), step) if source == "bytes" else (zeros, 0)
+        if gathers:
+            k.call(k.pointer("gather"), None, k.pointer("window"), room, x, top, count, zeros)
+        a, zero = (room, room + (step - 1)) if gathers else (x + top * step, zeros)
         is_final = (next_thread > thread) & (top + count).eq(end)
         again = k.select(is_final, following, weights + first * most * k["b_panel"])
         with k.range(first, last, empty=False) as strip:
             b = weights + strip * most * k["b_panel"]
             panels = k.min(ceil_div(columns, dot.width) - strip * most, most)
             ahead = k.select((strip + 1).eq(last), again, b + panels * k["b_panel"])
-            places, steps = (a, b, k.scratch, zero, ahead), (step, k["b_panel"], zero_step)
+            places, steps = (a, b, k.scratch, zero, ahead), (step, k["b_panel"], step * gathers)
             kept = (spare, strip.eq(first).convert("zext", I64))
             k.call(k.pointer("strip"), None, *places, *steps, count, panels, k["depth"], *kept)
             place = (k["group"], top, strip * STRIP)
@@ -101,18 +102,16 @@ def _prefers_halves(dot: Dot, weights: Array, zero: Array, rows: int) -> bool:
 
 def _operands(
     s: Schedule, window: Window, x: Tensor, zeros: Tensor, given: tuple[Array, Array]
-) -> tuple[Weights, str, dict[str, Argument]]:
-    """The packed weights, the source of the rows that they take, and its arguments."""
+) -> tuple[Weights, dict[str, Argument]]:
+    """The packed weights, and the arguments that say where the rows are."""
     dot, depth = Dot.of(s.target), x.shape[3]
-    if _prefers_halves(dot, *given, window.pixels):
-        return halves_weights(s, *given), "halves", gathered(s, window, x, zeros, None)
     bits, by_row = flip(dot, x.dtype), not same(zeros.size, 1)
     weights = integer_weights(s, *given, x.dtype, same(window.pixels, 1), by_row)
     is_pointwise = window.kernel == window.stride == (1, 1) and same(window.size, window.out)
     is_ready = is_pointwise and not bits and depth % QUAD == 0 and not by_row
     if is_ready and (rows := x.rows((window.pixels, depth))):
-        return weights, "image", {"a_step": rows.strides[0]}
-    return weights, "bytes", gathered(s, window, x, zeros, bits)
+        return weights, {"a_step": rows.strides[0]}
+    return weights, gathered(s, window, x, zeros, bits)
 
 
 def _direct(
@@ -126,20 +125,18 @@ def _direct(
 ) -> None:
     """One group. `x` has just its channels, and `given` its weights and their zero points."""
     dot, (epilogue, arguments) = Dot.of(s.target), finish
-    weights, source, reading = _operands(s, window, x, zeros, given)
+    weights, reading = _operands(s, window, x, zeros, given)
     b, rows, columns = weights.tensor, window.pixels, given[0].shape[1]
     cycles = b.shape[0] * dot.width * (weights.depth + 4 * epilogue.formula.cost) // weights.speed
     row_parts, column_parts = later(_split, s.threads, rows, ceil_div(columns, STRIP), cycles)
     arguments = arguments | {"x": x, "zeros": zeros, "b": b, "b_panel": 4 * b.strides[0]}
     arguments.update(first_row=0, rows=rows, row_parts=row_parts, column_parts=column_parts)
     arguments.update(depth=weights.depth, strip=weights.strip, threads=s.threads, group=group or 0)
-    kernel = convolution(epilogue, dot, columns, source)
-    spare = 2 * dot.width * weights.depth if source == "halves" else BLOCK * weights.spare + LINE
-    arguments["spare"] = spare
-    room = spare + BLOCK * reading["a_step"] * (source != "image")  # type: ignore[operator]
-    scratch: Any = BLOCK * STRIP + room // 4 + LINE
-    method = "int16 convolution" if source == "halves" else "int8 convolution"
-    launch = s.launch(method, kernel, row_parts * column_parts, scratch, reading, arguments)
+    kernel = convolution(epilogue, dot, columns, gathers := "gather" in reading)
+    room: Any = reading["a_step"] if gathers else 0
+    tasks, scratch = row_parts * column_parts, BLOCK * (STRIP + (room + weights.spare) // 4) + LINE
+    arguments["spare"] = weights.spare
+    launch = s.launch("int8 convolution", kernel, tasks, scratch, reading, arguments)
     s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
@@ -157,9 +154,17 @@ def convolve_integer(s: Schedule, region: Anchored) -> None:
     weights, zero = node.operands[1].array, node.operands[3].array
     depth, columns = weights.shape[-2], weights.shape[-1] // groups
     weights = weights.reshape(-1, weights.shape[-1])
-    finish = region.bind(s, by_groups(window, groups), 1, built_in=True)
-    if groups == 1 and whole_winograd.convolve(s, window, x, zeros, (weights, zero), finish):
-        return
+    bind = partial(region.bind, s, view := by_groups(window, groups), 1, built_in=True)
+    if groups == 1 and zeros.buffer.const is not None and same(zeros.size, 1):
+        if whole_winograd.convolve(s, window, x, zeros, (weights, zero), bind):
+            return
+        if _prefers_halves(Dot.of(s.target), weights, zero, window.pixels):
+            rows: dict[str, Any] = gathered(s, window, x, zeros, None)
+            rows.update(a=x, a_batch=0, a_row=0, a_step=rows["a_step"] // 4, gathers=1)
+            panels = halves_panels(s, weights, zero, window.pixels)
+            multiply(s, "int16 convolution", region, view, panels, rows, (window, x))
+            return
+    finish = bind()
     for group in range(groups):
         own = slice(group * columns, (group + 1) * columns)
         given = weights[:, own], zero[own] if zero.size > 1 else zero

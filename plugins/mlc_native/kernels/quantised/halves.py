@@ -6,17 +6,18 @@ It needs no extra steps and no trimming, so it beats bytes in pairs on short sum
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from mlc_ir import Array
 
-from ...codegen.code import I32, Val, Var, bundle
-from ...codegen.kernel import generator
-from ...planning.schedule import Schedule, ceil_div, round_up
-from ...planning.tensor import Tensor
-from .dots import I8, I16, INSTRUCTIONS, Dot, at, recast
-from .strips import Strip, Weights
+from ...codegen.code import F32, I32, Val, Var, bundle
+from ...planning.schedule import Schedule
+from ..products.packing import panels_of
+from ..products.tile import Panels, Tile, Tiling, Walk
+from .dots import I16, INSTRUCTIONS, Dot, at, recast
+from .strips import Strip
 
 HEIGHT = 6  # of a tile
 TERMS = 4  # in a round of its loop
@@ -54,35 +55,39 @@ def multiply_halves(
     k.tiles(HEIGHT, tile)
 
 
-@generator
-def halves_rows(dot: Dot) -> Strip:
-    """Rows have lost their zero point. Each panel is widened into the spare room."""
-    k, size = Strip(dot), 2 * dot.width
-    room = at(k.spare, I16)
-    with k.range(0, k.panels, empty=False) as index:
-        panel = at(k.b + index * k.b_panel, I8)
-        zeros = panel.load(size).convert("sext", I16)
-        with k.range(0, k.depth * dot.width, TERMS * dot.width, empty=False) as start:
-            for i in range(0, TERMS * dot.width, size):
-                pairs = (panel + start + (size + i)).load(size).convert("sext", I16)
-                (room + start + i).store(pairs - zeros)
-        multiply_halves(k, index, room, lambda row: k.sums(row, index))
-    return k
+@dataclass(frozen=True)
+class HalvesTile(Tile):
+    """For the kernel of float products, which takes each pair of terms for one float."""
+
+    dot: Dot = field(kw_only=True)
+
+    SUMS = I32
+
+    def accumulate(self, sums: list[Var], a: Walk, b: Walk, depth: Val, ahead: Walk) -> None:
+        k, rows = depth.code, self.rows(a)
+        with k.range(0, depth, self.unrolled, empty=False) as d:
+            self.prefetch(ahead, d)
+            for step in (d + step for step in range(self.unrolled)):
+                weights = self.weights(at(b[0], I32), b[1], step)
+                for total, row in zip(sums, rows, strict=True):
+                    terms = self.dot.spread(row + step)
+                    total.value = _add_pairs(self.dot, total.value, terms, weights)
 
 
-def halves_weights(s: Schedule, weights: Array, zero: Array) -> Weights:
-    """Weights [depth, columns] stay bytes. A panel is its zero points, and then its pairs."""
-    dot, (depth, columns) = Dot.of(s.target), weights.shape
-    padded, panels = round_up(depth, TERMS), ceil_div(columns, dot.width)
+@dataclass(frozen=True)
+class HalvesTiling(Tiling):
+    dot: Dot = field(kw_only=True)
 
-    def make() -> Array:
-        rows: Array = np.zeros((2 + padded, panels * dot.width), weights.dtype)
-        rows[:, :columns] = zero
-        rows[2 : 2 + depth, :columns] = weights
-        pairs = (
-            (rows if rows.dtype == I8 else rows ^ 128).view(I8).reshape(-1, 2, panels, dot.width)
-        )
-        return np.ascontiguousarray(pairs.transpose(2, 0, 3, 1)).reshape(panels, -1).view(I32)
+    def tile(self, row_parts: int | None = None, packed_depth: int = 1) -> Tile:
+        return HalvesTile(**vars(super().tile(row_parts, packed_depth)), dot=self.dot)
 
-    data = s.context.cache.array(("halves", dot.width, weights, zero), make)
-    return Weights(Tensor.of(data), padded, halves_rows(dot), speed=3 * dot.lanes, shared_rows=24)
+
+def halves_panels(s: Schedule, weights: Array, zero: Array, rows: int) -> Panels:
+    """Weights [depth, columns], less their zero points."""
+    (depth, columns), dot = weights.shape, Dot.of(s.target)
+    centred = np.pad(np.subtract(weights, zero, dtype=I16), ((0, -depth % TERMS), (0, 0)))
+    pairs = np.ascontiguousarray(centred.reshape(-1, 2, columns).swapaxes(1, 2)).view(F32)
+    # A product needs a register before it is added.
+    target = replace(s.target, registers=s.target.registers - 1)
+    tiling = HalvesTiling(**vars(Tiling.of(rows, columns, target, "overlap")), dot=dot)
+    return panels_of(s, pairs[..., 0], 1, tiling)

@@ -20,7 +20,7 @@ from .strips import LINE
 # A window is `rows` x `runs` runs of bytes. Steps count bytes.
 FIELDS = (
     *("out_height", "out_width", "height", "extent", "image_step", "line_step"),
-    *("stride_y", "stride_x", "dilation_y", "dilation_x", "pad_y", "pad_x", "zero_step"),
+    *("stride_y", "stride_x", "dilation_y", "dilation_x", "pad_y", "pad_x", "zero_step", "zero"),
 )
 MAX_UNROLLED = 6  # vectors in a run
 
@@ -47,10 +47,13 @@ class Patch:
 
 @generator
 def patches(patch: Patch) -> Code:
-    """(fields, to, image, zeros, first, count). A run's last piece overruns it, into the next."""
-    k, piece = Code("ppppii"), patch.piece
-    words, first, count = replace(k.parameters[0], dtype=I64), *k.parameters[4:]
-    to, image, zeros = (at(pointer, patch.dtype) for pointer in k.parameters[1:4])
+    """(fields, to, image, first, count, zeros). A run's last piece overruns it, into the next.
+
+    Where it widens, the one zero point is among the fields instead.
+    """
+    k, piece = Code("pppii" + "p" * (patch.flip is not None)), patch.piece
+    words, first, count = replace(k.parameters[0], dtype=I64), *k.parameters[3:5]
+    to, image, *zeros = (at(each, patch.dtype) for each in k.parameters[1:] if each.is_pointer)
     f = SimpleNamespace(**{name: (words + i).load() for i, name in enumerate(FIELDS)})
     reach = round_up(patch.length, piece)
 
@@ -93,7 +96,8 @@ def patches(patch: Patch) -> Code:
         line, left = (first + done.value) // f.out_width, (first + done.value) % f.out_width
         pixels, rows = k.min(f.out_width - left, count - done.value), to + done.value * patch.step
         plane = image + line // f.out_height * f.image_step
-        zero = (zeros + line // f.out_height * f.zero_step).load()
+        zero = f.zero.convert("trunc", patch.dtype)
+        zero = (zeros[0] + line // f.out_height * f.zero_step).load() if zeros else zero
         centre = CODE["cast"](zero, I16)
         top = line % f.out_height * f.stride_y - f.pad_y
         with k.range(0, patch.rows, empty=False) as row, k.range(0, patch.runs, empty=False) as run:
@@ -124,5 +128,6 @@ def gathered(
         *(*window.out, window.size[0], (window.size[1] - 1) * pixel + depth, *x.strides[:2]),
         *(n for down, across in pairs for n in (down, across * pixel)),
         0 if same(zeros.size, 1) else zeros.strides[0],
+        0 if (known := zeros.buffer.const) is None else int(known.flat[zeros.offset]),
     ]
     return {"gather": patches(patch), "window": table(s, fields), "a_step": patch.step}

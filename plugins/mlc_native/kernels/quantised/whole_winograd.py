@@ -8,12 +8,12 @@ is exact if the result fits the bits that are left, which the weights can prove.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mlc_ir import Array, later, same, typical, varies
+from mlc_ir import Array, later, typical, varies
 
 from ...codegen.code import I32, I64, Code, Val
 from ...codegen.formula import CODE
@@ -276,18 +276,18 @@ def convolve(
     x: Tensor,
     zeros: Tensor,
     given: tuple[Array, Array],
-    finish: tuple[Epilogue, dict[str, Argument]],
+    bind: Callable[[], tuple[Epilogue, dict[str, Argument]]],
 ) -> bool:
-    """Launch it this way, if that pays and is exact."""
+    """Launch it this way, if that pays and is exact. There is one zero point, a constant."""
+    assert zeros.buffer.const is not None
     dot, channels, columns = Dot.of(s.target), x.shape[3], given[0].shape[1]
     is_plain = window.kernel == (3, 3) and window.stride == window.dilation == (1, 1)
     if not is_plain or dot.kind.endswith("dot") or channels < 2 * dot.lanes:
         return False
-    if zeros.buffer.const is None or not same(zeros.size, 1):
-        return False
     exact = (each for each in _schemes(dot, window, channels, columns) if _is_exact(each, *given))
     if not (scheme := next(exact, None)):
         return False
+    finish = bind()
     m, positions, depth = scheme.m, scheme.side**2, round_up(channels, TERMS)
     b, step = _transformed(s, scheme, *given, depth), (round_up(2 * depth, LINE) | LINE) // 2
     down, across = (ceil_div(size, m) for size in window.out)
