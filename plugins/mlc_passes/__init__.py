@@ -31,6 +31,7 @@ def mlc_passes() -> list[mlc.Pass]:
         stops,
         strides,
         substitute,
+        taps,
         volumes,
         weights,
     )
@@ -60,6 +61,7 @@ def mlc_passes() -> list[mlc.Pass]:
         weights.fold_pads,
         strides.hoist_strides,
         weights.fold_scales,
+        taps.spread_taps,
         rows.divide_once,
         simplify.nest_concats,
         simplify.tidy,

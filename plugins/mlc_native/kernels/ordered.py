@@ -13,11 +13,12 @@ from mlc_ir import same
 from ..codegen.code import BOOL, I64, Dtype, Val, Var
 from ..codegen.formula import CODE
 from ..codegen.kernel import Kernel, generator
-from ..planning.schedule import Schedule, ceil_div, strided
+from ..planning.schedule import Schedule, ceil_div, is_ragged, strided
 from ..planning.tensor import Tensor
 from .elementwise import as_rows
 
 TOTALS = {"cum_sum": ("add", 0), "cum_prod": ("mul", 1)}
+LINE = 16  # elements of 32 bits in a cache line
 STEPS = ("outer", "step")
 Entry = tuple[Val, Val]  # of a heap: a key, and the index of its element
 
@@ -34,12 +35,12 @@ def _start(k: Kernel, name: str, dtype: Dtype, item: Val, width: int) -> Val:
 
 
 @generator
-def running(dtype: Dtype, op: str, exclusive: bool, lanes: int) -> Kernel:
+def running(dtype: Dtype, op: str, exclusive: bool, lanes: int, ragged: bool) -> Kernel:
     """Terms are joined one by one, so the totals round as the definition's do."""
     k, (join, neutral), width = Kernel(), TOTALS[op], lanes or 1
     with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
         x, out = (_start(k, name, dtype, item, width) for name in ("x", "out"))
-        mask = k.first(k["inner"] - item % k["blocks"] * lanes, lanes) if lanes else None
+        mask = k.first(k["inner"] - item % k["blocks"] * lanes, lanes) if ragged else None
         total = Var(k.const(neutral, dtype, lanes))
         with k.range(0, k["length"], empty=False) as i:
             before = total.value
@@ -54,9 +55,10 @@ def running_totals(s: Schedule, node: Node) -> None:
     x, out = as_rows(s, x, shape), s.result(node.output, lambda tensor: tensor.rows(shape))
     if node.attrs["reverse"]:
         x, out = (tensor.sliced(1, None, None, -1) for tensor in (x, out))
-    lanes = 0 if same(inner, 1) else s.target.lanes
+    lanes = 0 if same(inner, 1) else max(s.target.lanes, LINE)
     blocks = ceil_div(inner, lanes or 1)
-    items, kernel = outer * blocks, running(x.dtype, node.op.name, node.attrs["exclusive"], lanes)
+    items, ragged = outer * blocks, is_ragged(inner, lanes or 1)
+    kernel = running(x.dtype, node.op.name, node.attrs["exclusive"], lanes, ragged)
     sizes = {"items": items, "blocks": blocks, "length": length, "inner": inner}
     tensors = strided("x", x, *STEPS) | strided("out", out, *STEPS)
     s.launch("running total", kernel, s.parts(4 * items * length, items), 0, tensors, sizes)
@@ -115,8 +117,11 @@ def best(dtype: Dtype, largest: bool) -> Kernel:
     k = Kernel()
     heap, count, root = _Heap(k), k["count"], k.const(0)
 
+    def element(i: Val) -> Val:
+        return (x + i * k["x_step"]).load()
+
     def entry(i: Val) -> Entry:
-        key = _key((x + i * k["x_step"]).load())
+        key = _key(element(i))
         return key if largest else ~key, i
 
     with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
@@ -124,11 +129,15 @@ def best(dtype: Dtype, largest: bool) -> Kernel:
         indices = _start(k, "indices", I64, item, 1)
         with k.range(0, count) as done:
             heap.sift(entry(count - 1 - done), count - 1 - done, count)
-        with k.range(count, k["length"]) as i, k.when((new := entry(i))[0] > heap[root][0]):
-            heap.sift(new, root, count)
+        worst = Var(element(heap[root][1]))
+        with k.range(count, k["length"]) as i:
+            loses = element(i) <= worst.value if largest else element(i) >= worst.value
+            with k.when(~loses), k.when((new := entry(i))[0] > heap[root][0]):
+                heap.sift(new, root, count)
+                worst.value = element(heap[root][1])
         with k.range(0, count) as done:
             last, (_, index) = count - 1 - done, heap[root]
-            (values + last * k["values_step"]).store((x + index * k["x_step"]).load())
+            (values + last * k["values_step"]).store(element(index))
             (indices + last * k["indices_step"]).store(index)
             heap.sift(heap[last], root, last)
     return k

@@ -23,12 +23,14 @@ BLOCK = 7  # lines, which fit the ways of one cache set however far apart they l
 
 def checked_index(k: Kernel, given: Val, length: Val) -> Val:
     """From 0 up. One that is out of range gives 0, and sets the launch's `error`."""
-    index = CODE["cast"](given, I64)
-    if given.dtype.kind == "i":
-        index = k.select(index < 0, index + length, index)
-    with k.when(~index.within(length)):
-        (k.bases + ERROR_SLOT).store(k["error"])
-    return k.select(index.within(length), index, 0)
+    index = Var(CODE["cast"](given, I64))
+    with k.when(~index.value.within(length)):
+        wrapped = index.value + length if given.dtype.kind == "i" else index.value
+        is_inside = wrapped.within(length)
+        index.value = k.select(is_inside, wrapped, 0)
+        with k.when(~is_inside):
+            (k.bases + ERROR_SLOT).store(k["error"])
+    return index.value
 
 
 def index_error(s: Schedule, node: Node, x: Tensor, axes: Sequence[int]) -> int:

@@ -165,6 +165,11 @@ def group_norm_and_thin_rows(op, x):
 
 
 @case(("b", 32, "h", "w"), least=1, most=33)
+def few_filters(op, x):
+    return op.conv(x, w(1, 32, 3, 5), dilations=(2, 1), pads=[(3, 1), (2, 2)])
+
+
+@case(("b", 32, "h", "w"), least=1, most=33)
 def dilated_winograd(op, x):
     return op.conv(x, w(32, 32, 3, 3), dilations=(3, 2), pads=[(3, 3), (2, 2)])
 

@@ -223,3 +223,12 @@ def test_a_group_norm_between_convolutions_stays_channels_last():
     graph.set_outputs([op.transpose(y, perm=(0, 2, 3, 1))])
     steps = mlc.compile(graph, backend="native").plan().steps
     assert [step.method for step in steps] == ["matmul", "reduction", "matmul"]
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 3, 3), (3, 24, 9, 7)])
+def test_taps_become_filters_where_those_are_few(shape):
+    graph, weights = mlc.Graph(), np.random.default_rng(0).standard_normal(shape, np.float32)
+    x = graph.add_input("x", mlc.Type(np.float32, (2, shape[1], 30, 29)))
+    graph.set_outputs([graph.builder().conv(x, weights, dilations=(1, 2), pads="same_upper")])
+    steps = check_model(graph, backend="native").plan().steps
+    assert any(step.ops.count("add") > 5 for step in steps)
