@@ -137,6 +137,14 @@ def winograd_1d(epilogue: Epilogue, shape: Tile, pieces: Pieces) -> Kernel:
         is_sound = _is_sound(k, pieces, sizes + row * LINE, outputs)
         facts_of(row).store(bundle([start, outputs, is_sound.convert("zext", I64)]))
 
+    def prefetch(panel: Val, done: Val) -> None:
+        """A share of what the epilogue will touch, and of the pixels that the next block reads."""
+        top = first * m + done
+        epilogue.prefetch(k, (image, top, panel * width), height, width)
+        following = x + (top + count * m + k["reach"]) * k["x_pixel"]
+        with k.when(panel.eq(0)), k.range(0, depth * height, LINE) as i:
+            k.prefetch(following + i)
+
     terms, pace = pieces.count * depth, shape.pace(count // height)
     with k.range(*k.share(column_part, k["column_parts"], k["panels"]), empty=False) as panel:
         with k.range(0, side, empty=False) as position, k.range(0, count, height) as row:
@@ -145,6 +153,8 @@ def winograd_1d(epilogue: Epilogue, shape: Tile, pieces: Pieces) -> Kernel:
             c = results + position * k["c_position"] + row * width
             ahead = b + terms * (row // height * pace + width)
             rest = (b, pieces.count, depth, c, ahead, pace)
+            with k.when(position < m):
+                prefetch(panel, row * m + position * height)
             k.call(k.pointer("products"), None, *a, apart * k["a_step"], *rest)
         with k.range(0, count, empty=False) as row:
             start, outputs, verdict = facts_of(row).load()
@@ -235,6 +245,7 @@ def convolve(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: 
     arguments.update(a_step=a_step, a_position=a_position, c_position=c_position)
     arguments.update(depth=depth, apart=apart, tiles=tiles, panels=tiling.panels)
     arguments.update(row_parts=row_parts, column_parts=column_parts)
+    arguments["reach"] = (taps - 1) * apart - window.pad[1]
     shape = Tile(height, tiling.vectors, lanes, min(LINE, width) // 2, tiling.unrolled(depth))
     arguments["transform"] = transform_patch(pieces.scheme, lanes, depth % lanes > 0)
     arguments["products"] = products(shape)
