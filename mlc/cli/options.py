@@ -22,7 +22,7 @@ def _parse_shapes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[s
     shapes = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")
-        if not name or not re.fullmatch(r"(\d{1,18}([,x]\d{1,18})*)?", sizes.replace(" ", "")):
+        if not name or not re.fullmatch(r"(\d{1,18}( *[,x] *\d{1,18})*)?", sizes := sizes.strip()):
             raise click.BadParameter(f"{text!r} is not like x=1,224,224,3")
         shapes[name] = tuple(map(int, re.findall(r"\d+", sizes)))
     return shapes

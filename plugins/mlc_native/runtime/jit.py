@@ -65,7 +65,7 @@ def machine_code(function: Function, target: Target) -> bytes:
 
 def _emit_object(machine: Any, module: Any) -> bytes:
     """llvmlite's `emit_object` without its global lock, which is not needed for objects that only
-    this thread has. This is nine tenths of the time to compile a kernel.
+    this thread has. On two cores, that saves a quarter of a classifier's first start.
     """
     lib = llvm.ffi.lib
     with llvm.ffi.OutputString() as error:
