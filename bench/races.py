@@ -163,7 +163,8 @@ def sections(races, starts):
     peers = {f"{title}, ms": milliseconds(name) for name, title in PEERS.items()}
     plain = work | {f"{title}, ms": milliseconds(name) for name, title in OURS.items()} | peers
     plain |= {"speed-up": speed_up("native"), "as a stream": speed_up("stream")}
-    plain["error"] = lambda r: short(np.max([r.errors.get(name, 0) for name in OURS]))
+    plain["mlc's error"] = lambda r: short(np.max([r.errors.get(name, 0) for name in OURS]))
+    plain["OpenVINO's"] = shown("errors", ["openvino"], short)
     narrow = work | {"mlc, ms": shown("times", OURS, lambda t: figure(1e3 * np.median(t)))} | peers
     narrow |= {"speed-up": speed_up(*OURS), "mlc's error": shown("errors", OURS, short)}
     narrow |= {f"{title}'s": shown("errors", [name], short) for name, title in PEERS.items()}

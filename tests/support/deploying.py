@@ -75,3 +75,9 @@ def python(script, *args, status=0):
 
 def resident_mb():
     return int(Path("/proc/self/statm").read_text().split()[1]) / 256
+
+
+def prompt_and_token(run, feed):
+    """Work for an engine's process, which has to import it."""
+    run(feed)
+    return run({"new": np.ones((1, 1), np.float32)}), 0.0

@@ -1,14 +1,16 @@
 """`mlc bench`. Its times are never asserted."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 from mlc import MlcError
 from mlc.bench.contest import Contest
-from mlc.bench.harness import significance
+from mlc.bench.harness import Engine, significance
 from mlc.cli import main
 from mlc.testing import relative_error
-from support.deploying import ROUGH_TANH
+from support.deploying import ROUGH_TANH, prompt_and_token
 
 MODEL = "graph(%x: f32[n,3]) { %a = tanh(%x) %y = exp(%a) return %y }"
 WRONG_BACKEND = """
@@ -115,3 +117,16 @@ def test_the_baseline_leaves_out_a_plugins_kernels(source, tmp_path):
     assert not verdict.finding
     with pytest.raises(MlcError, match="kernel was used"):
         contest.start("native")
+
+
+def test_a_stream_keeps_its_cache_until_a_feed_brings_one(tmp_path):
+    (path := tmp_path / "decoder.mlcir").write_text(
+        """graph(%"past_key_values.0": f32[1,past], %new: f32[1,steps]) {
+          %all = concat(%"past_key_values.0", %new, axis=1)
+          %total = reduce_sum(%all)
+          return %total, %all as "present.0" }"""
+    )
+    feed = {"past_key_values.0": np.ones((1, 0), np.float32), "new": np.ones((1, 5), np.float32)}
+    engine = Engine("stream", path, feed, (), {"plugins": []}, sizes_vary=True)
+    with contextlib.closing(engine):
+        assert [engine.do(prompt_and_token)["total"].item() for _ in range(2)] == [6, 6]
