@@ -8,7 +8,7 @@ import numpy as np
 
 import mlc
 from mlc import Builder, Context, Graph, Value
-from mlc_ir import Rule
+from mlc_ir import Rule, same
 
 from .attention import attention
 from .sensitivity import risks_in
@@ -81,7 +81,20 @@ def _with_other_zeros(graph: Graph) -> list[Rule]:
     return [mish, tanh_gelu]
 
 
-canonicalise = mlc.rewrite_pass("canonicalise", [square, cube, times_one, same_cast], "lower")
+@mlc.rule(
+    lambda op, x, *, flat, axis, shape: op.reshape(
+        op.softmax(op.reshape(x, shape=flat), axis=axis), shape=shape
+    )
+)
+def flat_softmax(op: Builder, x: Value, flat: tuple[int, ...], axis: int) -> Value | None:
+    """ONNX's version converter flattens the rows, which would hide attention."""
+    is_last = x.rank > len(flat) and axis % len(flat) == len(flat) - 1
+    return op.softmax(x) if is_last and same(flat[-1], x.shape[-1]) else None
+
+
+canonicalise = mlc.rewrite_pass(
+    "canonicalise", [square, cube, times_one, same_cast, flat_softmax], "lower"
+)
 
 
 @mlc.graph_pass("lower", after=["canonicalise"])

@@ -35,6 +35,11 @@ def flat_heads(op, q, k, v, bias, keep):
     return op.softmax(op.reshape(scores, shape=(6, 11, 11))) @ v
 
 
+def flat_rows(op, q, k, v, bias, keep):
+    rows = op.softmax(op.reshape(q @ swapped(op, k) + bias, shape=(66, 11)), axis=1)
+    return op.reshape(rows, shape=(2, 3, 11, 11)) @ v
+
+
 def no_key_gives_zeros(op, q, k, v, bias, keep):
     weights = op.softmax(q @ swapped(op, k) + op.where(keep, op.const(0, np.float32), -np.inf))
     return op.where(op.is_nan(weights), 0, weights) @ v
@@ -74,7 +79,7 @@ def zeros_by_another_mask(op, q, k, v, bias, keep):
 
 
 FOUND = [masked_fill, causal_then_padded, two_choices_and_two_terms, flat_heads, no_key_gives_zeros]
-FOUND += [einsums, keys_first_and_zeros_after, one_head_of_keys]
+FOUND += [flat_rows, einsums, keys_first_and_zeros_after, one_head_of_keys]
 OTHERS = [scaled_after_its_mask, over_the_queries, scores_that_divide, zeros_by_another_mask]
 
 
