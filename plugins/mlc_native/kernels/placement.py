@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlc import Graph, Node
+from mlc import Graph, Node, Value
 from mlc_ir import same
 
 from ..planning.schedule import Schedule
 from ..planning.tensor import Tensor
 from .elementwise import copy
+from .products.tile import LINE
+
+ALIASED = 512  # floats: half of what one way of L1 holds
 
 
 def _parts(whole: Tensor, node: Node) -> list[Tensor]:
@@ -30,6 +33,17 @@ def _nested(whole: Tensor, pad: Node) -> list[Tensor]:
     return nested
 
 
+def _aliased_rows(node: Node) -> Value | None:
+    """A product's left operand, if its rows would compete for the same sets of L1."""
+    body = node.attrs["body"] if node.op.name == "fused" else None
+    product = body.nodes[0] if body else node
+    x = product.operands[0] if product.op.name in ("matmul", "convolve") else None
+    if not x or x.const is not None:
+        return None
+    is_aliased = x.rank > 1 and same(x.shape[-1] % ALIASED, 0) and not same(x.size, x.shape[-1])
+    return (node.operands[body.inputs.index(x)] if body else x) if is_aliased else None
+
+
 def wish(s: Schedule, graph: Graph, outputs: Sequence[Tensor]) -> None:
     """Work back from the outputs, so that values are first written where they end up."""
     for value, tensor in zip(graph.outputs.values(), outputs, strict=True):
@@ -41,6 +55,10 @@ def wish(s: Schedule, graph: Graph, outputs: Sequence[Tensor]) -> None:
             s.wishes[node.operands[1]] = s.tensors[x].sliced(axis, 0, out.shape[axis])
         if name in ("concat", "pad") or (name == "reshape" and x and x.made_by("transpose")):
             s.wishes.setdefault(out, Tensor.new(out.dtype, out.shape))
+        if rows := _aliased_rows(node):
+            *outer, depth = rows.shape
+            spaced = Tensor.new(rows.dtype, (*outer, depth + LINE)).sliced(-1, 0, depth)
+            s.wishes.setdefault(rows, spaced)
         if not (place := s.wishes.get(out)) or not x:
             continue
         if name == "concat":

@@ -45,6 +45,12 @@ def dense_layers(op, x):
     return op.layer_norm(op.gelu(x @ w(24, 70) + w(70)) @ w(70, 24) + x, w(24), w(24))
 
 
+@case(("b", "n", 8))
+def rows_that_are_spaced_out(op, x):
+    wide = op.relu(x @ w(8, 512))
+    return wide @ w(512, 8), op.reshape_to(wide, shaped(op, -1)) + 1, op.reduce_sum(wide, axes=None)
+
+
 @case(("n", 300))
 def weights_that_fit_16_bits(op, x):
     halves = w(300, 280).astype(np.float16).astype(np.float32)
