@@ -32,6 +32,9 @@ from .winograd import BYTES_PER_CYCLE, MIN_SAVING
 
 MAX_TAPS = 32  # the check of a row is unrolled over them
 USUAL_LENGTH = 128
+# For three taps, which gain least. Short sequences are the early layers of a model that speaks or
+# upsamples: they take little of its time, and all that follows magnifies their noise.
+MIN_OUTPUTS = 1024
 MIN_BLOCK, MAX_BLOCK = 24, 96  # rows
 
 
@@ -177,6 +180,8 @@ def _best(s: Schedule, window: Window, depth: int, tiling: Tiling) -> Pieces | N
     taps, apart, length = window.kernel[1], window.dilation[1], window.out[1]
     length = max(typical(length), USUAL_LENGTH) if varies(length) else length
     batch, term = typical(window.batch), tiling.cycles(1) / MANY_ROWS
+    if taps <= 3 and batch * length < MIN_OUTPUTS:
+        return None
 
     def cycles(compute: float, weights: int) -> float:
         memory = weights * depth * tiling.columns * 4 / BYTES_PER_CYCLE
