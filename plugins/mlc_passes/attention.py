@@ -30,6 +30,13 @@ def _is_zero(value: Value) -> bool:
     return value.const is not None and value.size == 1 and not value.array.any()
 
 
+def _scales_heads(value: Value) -> bool:
+    """Whether it is a constant for each plane, too near 1 to move an overflow."""
+    if value.const is None or value.size == 1 or value.shape[-2:] != (1, 1):
+        return False
+    return bool(((abs(value.array) > 2**-8) & (abs(value.array) < 2**8)).all())
+
+
 def _way_back(x: Value, ends: tuple[str, ...], room: int = MAX_STEPS) -> list[Node] | None:
     """The nodes from one of `ends` to `x`, if nothing else needs what they compute."""
     node = x.made_by(*ends, *STEPS)
@@ -115,6 +122,8 @@ class _Scores:
             return False
         elif name == "transpose":
             self.q, self.kt = swapped(op, self.kt), swapped(op, self.q)
+        elif name == "mul" and _scales_heads(others[0]):
+            self.q = self.q * self.fitted(others[0], x)
         elif name != "reshape":
             factor = factor_of(others[0]) if name == "mul" or node.operands[0] is x else 0
             self.scale *= factor if name == "mul" or not factor else 1 / factor

@@ -129,10 +129,10 @@ def test_odd_values_stay_in_their_windows_along_one_axis(taps, dilation):
         assert assert_within_own_terms(model.run({"x": x}).values(), graph, [x]) > 0.25
 
 
-@pytest.mark.parametrize("steps", [200, 2000])
+@pytest.mark.parametrize("steps", [200, 5000])
 def test_three_taps_on_a_short_sequence_are_direct(steps, monkeypatch):
     monkeypatch.undo()
     graph, weights = mlc.Graph(), np.random.default_rng(0).standard_normal((64, 64, 3), np.float32)
     x = graph.add_input("x", mlc.Type(np.float32, (1, 64, steps)))
     graph.set_outputs({"y": graph.builder().conv(x, weights)})
-    assert uses_winograd(mlc.compile(graph)) == (steps > 1024)
+    assert uses_winograd(mlc.compile(graph)) == (steps > 4096)

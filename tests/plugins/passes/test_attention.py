@@ -40,6 +40,13 @@ def flat_rows(op, q, k, v, bias, keep):
     return op.reshape(rows, shape=(2, 3, 11, 11)) @ v
 
 
+def windows_with_a_scale_for_each_head(op, q, k, v, bias, keep):
+    scores = q @ swapped(op, k) * np.float32([0.1, 0.5, 2])[:, None, None] + bias
+    shifts = np.tri(11, dtype=np.float32) * np.float32([-3, 2]).reshape(2, 1, 1, 1)
+    scores = op.reshape(scores, shape=(1, 2, 3, 11, 11)) + shifts
+    return op.softmax(op.reshape(scores, shape=(2, 3, 11, 11))) @ v
+
+
 def no_key_gives_zeros(op, q, k, v, bias, keep):
     weights = op.softmax(q @ swapped(op, k) + op.where(keep, op.const(0, np.float32), -np.inf))
     return op.where(op.is_nan(weights), 0, weights) @ v
@@ -79,6 +86,7 @@ def zeros_by_another_mask(op, q, k, v, bias, keep):
 
 
 FOUND = [masked_fill, causal_then_padded, two_choices_and_two_terms, flat_heads, no_key_gives_zeros]
+FOUND += [windows_with_a_scale_for_each_head]
 FOUND += [flat_rows, einsums, keys_first_and_zeros_after, one_head_of_keys]
 OTHERS = [scaled_after_its_mask, over_the_queries, scores_that_divide, zeros_by_another_mask]
 

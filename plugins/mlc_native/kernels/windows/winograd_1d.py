@@ -32,9 +32,9 @@ from .winograd import BYTES_PER_CYCLE, MIN_SAVING
 
 MAX_TAPS = 32  # the check of a row is unrolled over them
 USUAL_LENGTH = 128
-# For three taps, which gain least. Short sequences are the early layers of a model that speaks or
-# upsamples: they take little of its time, and all that follows magnifies their noise.
-MIN_OUTPUTS = 1024
+# For three taps, which gain least. Short sequences are the early layers of a model of
+# speech: they take little of its time, and all that follows magnifies their noise.
+MIN_OUTPUTS = 4096
 MIN_BLOCK, MAX_BLOCK = 24, 96  # rows
 
 
