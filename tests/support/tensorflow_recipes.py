@@ -206,7 +206,8 @@ recipe("Gather", lambda d: [d.data(s := d.shape(1)), d.ints(d.shape(0, 2), 0, s[
 @recipe("GatherV2")
 def _(d):
     axis = d.int(0, len(shape := d.shape(1)))
-    at = d.ints(shape[: (batch := d.int(0, axis + 1))] + d.shape(0, 2), 0, shape[axis])
+    picks = d.shape(0, 2) if shape[axis] else [0]  # an empty axis has no valid index
+    at = d.ints(shape[: (batch := d.int(0, axis + 1))] + picks, 0, shape[axis])
     batch -= at.ndim if batch < at.ndim and d.chance(0.3) else 0
     return [d.data(shape), at, axis - d.pick([0, len(shape)]), {"batch_dims": batch}]
 

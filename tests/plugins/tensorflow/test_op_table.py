@@ -74,6 +74,13 @@ def test_an_attribute_of_a_later_tensorflow_is_refused():
         mlc.load(proto)
 
 
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_an_index_into_an_empty_axis_is_an_error(backend):
+    function = tf.function(lambda x: tf.gather(x, [0]), autograph=False)
+    with pytest.raises(mlc.MlcError, match="out of bounds"):
+        mlc.compile(function, backend).run({"x": np.ones((0, 0), np.float32)})
+
+
 def test_any_op_may_be_applied_to_constants():
     function = tf.function(lambda x: x * tf.math.lgamma([3.0, 4.0]), autograph=False)
     got = mlc.compile(function).run({"x": np.ones(2, np.float32)})["output_0"]
