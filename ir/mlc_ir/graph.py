@@ -347,6 +347,11 @@ class Graph:
     def replace(self, node: Node, values: Value | Sequence[Value]) -> None:
         """Put `values` in the place of a node's outputs, and drop what is then unused."""
         values = [values] if isinstance(values, Value) else values
+        if len(values) != len(node.outputs):
+            raise MlcError(
+                f"the replacement of {node.label!r} has {len(values)} results, "
+                f"not {len(node.outputs)}"
+            )
         for old, new in zip(node.outputs, values, strict=True):
             self.replace_uses(old, new)
         self.prune([node])

@@ -96,6 +96,13 @@ def test_a_removed_node_is_no_place_to_build():
         op.abs(graph.inputs[0])
 
 
+def test_a_replacement_needs_a_value_for_each_result():
+    graph = from_text(CHAIN)
+    with pytest.raises(MlcError, match="'second' has 2 results, not 1"):
+        graph.replace(graph.nodes[-1], graph.inputs * 2)
+    assert to_text(graph) == to_text(from_text(CHAIN))
+
+
 def test_operators_follow_the_builder_last_used():
     graph = from_text(CHAIN)
     early, _ = graph.builder(graph.nodes[0]), graph.builder()
