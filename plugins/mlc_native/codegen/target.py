@@ -21,6 +21,8 @@ DOTS = {
     **{"avx2": ("pairs", 8), "ssse3": ("pairs", 4), "i8mm": ("usdot", 4), "dotprod": ("sdot", 4)},
 }
 LEVEL_DOTS = {"avx512": "avx512bw", "avx2": "avx2", "sse4": "ssse3"}
+# A prefetch at every step of a product costs these up to a quarter of its speed, at some depths.
+SLOW_PREFETCHERS = ("znver1",)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Target:
     registers: int
     l2: int = 512 << 10  # bytes for one core
     dot: tuple[str, int] = ("vnni", 0)  # in other lanes than its own, it is written in plain IR
+    l3: int = 32 << 20  # bytes for the cores that share it
 
     @property
     def is_x86(self) -> bool:
@@ -40,6 +43,10 @@ class Target:
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def prefetches_cheaply(self) -> bool:
+        return self.cpu not in SLOW_PREFETCHERS
 
     @property
     def widens_halves(self) -> bool:
@@ -59,22 +66,23 @@ def _host(level: str) -> Target:
     present = {"", *(name for name, has in features.items() if has)}
     if triple.startswith(("aarch64", "arm64")):
         present.add("neon")
+    l2 = min(max(_cache_bytes(2) or Target.l2, 256 << 10), 2 << 20)
+    l3 = _cache_bytes(3) or Target.l3
     if not level:
         lanes, registers = next(unit for name, unit in VECTOR_UNITS.items() if name in present)
         cpu = llvm.get_host_cpu_name()
         dot = next((dot for name, dot in DOTS.items() if name in present), Target.dot)
-        return Target(triple, cpu, features.flatten(), lanes, registers, _l2(), dot)
+        return Target(triple, cpu, features.flatten(), lanes, registers, l2, dot, l3)
     if LEVEL_FEATURES.get(level) not in present:
         usable = [name for name, feature in LEVEL_FEATURES.items() if feature in present]
         raise MlcError(f"MLC_CPU is {level!r}, but this CPU offers: {', '.join(usable) or 'none'}")
     unit = VECTOR_UNITS[{"avx512": "avx512f", "avx2": "avx"}.get(level, "")]
-    return Target(
-        triple, LEVELS[level], "", *unit, _l2(), DOTS.get(LEVEL_DOTS.get(level, ""), Target.dot)
-    )
+    dot = DOTS.get(LEVEL_DOTS.get(level, ""), Target.dot)
+    return Target(triple, LEVELS[level], "", *unit, l2, dot, l3)
 
 
-def _l2() -> int:
+def _cache_bytes(level: int) -> int | None:
     with contextlib.suppress(OSError, ValueError):
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
-        return min(max(int(size.removesuffix("K")) << 10, 256 << 10), 2 << 20)
-    return Target.l2
+        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size").read_text().strip()
+        return int(size.removesuffix("K")) << 10
+    return None

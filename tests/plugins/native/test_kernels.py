@@ -66,6 +66,21 @@ def test_every_tile_shape(shaped):
     assert_close(found.values(), expected)
 
 
+@pytest.mark.parametrize("rows_vary", [False, True])
+def test_products_with_slow_prefetches_and_a_small_l3(rows_vary, monkeypatch):
+    small = replace(target.host(), l2=256 << 10, l3=2 << 20)
+    monkeypatch.setattr(target, "host", lambda: small)
+    monkeypatch.setattr(target, "SLOW_PREFETCHERS", (small.cpu,))
+    rng, graph = np.random.default_rng(0), mlc.Graph()
+    weights = rng.standard_normal((1100, 500), np.float32)
+    x = graph.add_input("x", mlc.Type(np.float32, ("n" if rows_vary else 301, 1100)))
+    graph.set_outputs([graph.builder().matmul(x, weights)])
+    model = mlc.compile(graph, backend="native", threads=2)
+    for rows in (301, 7, 25, 60, 140) if rows_vary else (301,):
+        data = rng.standard_normal((rows, 1100), np.float32)
+        assert_close(model.run({"x": data}).values(), [data @ weights])
+
+
 def check_scheme(scheme, shape, monkeypatch, pad):
     monkeypatch.setattr("mlc_native.kernels.windows.winograd.best_scheme", lambda *_: scheme)
     monkeypatch.setattr("mlc_native.Native.cache_key", lambda _: f"always {scheme}")

@@ -25,6 +25,7 @@ from ..epilogue import Anchored, Epilogue, View
 from .tile import LINE, Panels, Tile, row_step, tile
 
 FEW_ROWS = 64  # for each thread
+FEW_TILES = 4  # in a task. So few would wait for their weights, whatever a prefetch costs.
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
 MAX_IN_REGISTERS = 8  # the cost of an epilogue that is worth writing out for a whole tile
 
@@ -62,12 +63,13 @@ def _finish_tile(
 
 @generator
 def product(
-    epilogue: Epilogue, shape: Tile, is_deep: bool, streams: bool, has_tail: bool
+    epilogue: Epilogue, shape: Tile, is_deep: bool, streams: bool, has_tail: bool, is_sparing: bool
 ) -> Kernel:
     """A task is a block of rows times some panels. While it does one, it prefetches the next.
 
     A deep product goes through a panel in chunks, and keeps its sums in scratch in between.
     One that streams has rows that are in no cache, and prefetches those too.
+    One that is sparing prefetches weights only in a task of few tiles.
     """
     k, height, width = Kernel(), shape.height, shape.width
     row_part, batch, column_part = k.digits("batches", "column_parts")
@@ -109,7 +111,14 @@ def product(
             epilogue.prefetch(k, (batch, row, panel * width), height, width)
             with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
                 k.prefetch(bundle(rows + a_step * (height + i) for i in range(height)) + d)
-        shape.accumulate(sums, (rows, a_step), (b, k["b_step"]), size, (ahead, pace))
+        walks = (rows, a_step), (b, k["b_step"]), size, (ahead, pace)
+        if is_sparing:
+            with k.when(last - first <= FEW_TILES):
+                shape.accumulate(sums, *walks)
+            with k.when(last - first > FEW_TILES):
+                replace(shape, prefetches=0).accumulate(sums, *walks)
+        else:
+            shape.accumulate(sums, *walks)
         goes_on = start + size < depth if is_deep else k.const(False, BOOL)
         with k.when(goes_on):
             shape.store(sums, kept)
@@ -152,9 +161,8 @@ def multiply(
     copies, has_tail = bool(rows["gathers"]), tiling.end == "tail"
     cost = replace(tiling, rows=tiling.height, columns=width).cycles(1)
     sizes = (tiling.rows, tiling.columns, depth, batches)
-    row_parts, column_parts = later(
-        _split, (s.threads, cache), (tiling.height, width, cost), copies, *sizes
-    )
+    machine = (s.threads, cache, s.target.l3 // 4)
+    row_parts, column_parts = later(_split, machine, (tiling.height, width, cost), copies, *sizes)
     is_packed = same(b.strides[2], tiling.tile().step)
     shape = tiling.tile(row_parts, depth if is_packed else 1)
     chunk = round_up(chunk, shape.unrolled)
@@ -170,7 +178,9 @@ def multiply(
         arguments["tail"] = tile(replace(shape, height=shape.height - 1 or 1, prefetches=0), 1)
     traffic = batches * tiling.rows * (depth + tiling.columns)
     streams = typical(traffic) > STREAMING * cache and (image or not varies(traffic))
-    kernel = product(epilogue, shape, is_deep, bool(streams), has_tail)
+    # A tile for any number of rows prefetches at every step, mostly the same lines again.
+    is_sparing = not s.target.prefetches_cheaply and (has_tail or varies(tiling.rows))
+    kernel = product(epilogue, shape, is_deep, bool(streams), has_tail, is_sparing)
     scratch = sums + (block * row_step(depth) + LINE) * copies
     tasks = row_parts * batches * column_parts
     launch = s.launch(method, kernel, tasks, scratch, rows, finish, arguments)
@@ -199,20 +209,23 @@ def splits_columns(rows: int, columns: int, threads: int) -> bool:
 
 
 def _split(
-    machine: tuple[int, int], tile: tuple[int, int, float], copies: bool, *sizes: int
+    machine: tuple[int, int, int], tile: tuple[int, int, float], copies: bool, *sizes: int
 ) -> tuple[int, int]:
     """Into how many parts to cut the rows and the panels.
 
     Threads take different rows, which they then find in their own caches, unless the weights are
     so much larger than the rows that reading them twice would cost more.
     """
-    (threads, cache), (height, width, cost), (rows, columns, depth, batches) = machine, tile, sizes
+    (threads, cache, shared), (height, width, cost) = machine, tile
+    rows, columns, depth, batches = sizes
     tiles, panels = ceil_div(rows, height), ceil_div(columns, width)
     cycles = max(
         tiles * panels * cost * (depth + 16), depth * columns / 4
     )  # or to read the weights
     wanted = ceil_div(parts(threads, batches * cycles, 1 << 30), batches)
-    fewest = min(ceil_div(rows * (depth + width), cache // 3), tiles)
+    # Each block of rows reads all weights. If those come from memory, blocks grow into L3.
+    room = max(cache // 3, shared // 3 // threads if depth * columns > shared else 0)
+    fewest = min(ceil_div(rows * (depth + width), room), tiles)
     if depth * columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
         fewest = max(fewest, min(wanted, tiles // 4), ceil_div(rows * depth, cache // 16))
     threads = min(threads, wanted)
