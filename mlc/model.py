@@ -21,7 +21,7 @@ from .compiler.family import Family
 from .compiler.feeds import as_they_are, check_feed, check_shapes, expectations, shapes_of
 from .compiler.imported import ImportedModel
 from .compiler.loading import as_source
-from .compiler.plan import Plan
+from .compiler.plan import Plan, PlanView
 from .compiler.planner import WholeModel
 from .compiler.saving import save_artifact
 from .extend.context import Context, Remark
@@ -130,15 +130,15 @@ class Model:
         feed: Mapping[str, Any] | None = None,
         *,
         shapes: Mapping[str, Sequence[int]] | None = None,
-    ) -> Plan:
+    ) -> PlanView:
         """The plan that runs a feed, or inputs of these shapes (default: `input_shapes`)."""
         if feed is not None:
             plan, arrays = self._prepare(feed)
-            return plan.decided(arrays)
+            return PlanView(plan.decided(arrays))
         types = self._types_for(shapes or self._context.options.input_shapes)
         if lacking := [f"{n!r} ({t})" for n, t in types.items() if not t.is_static]:
             raise MlcError(f"sizes are needed for {', '.join(lacking)}")
-        return self._plan(types, is_fixed=False, may_vary=True)
+        return PlanView(self._plan(types, is_fixed=False, may_vary=True))
 
     def profile(self, feed: Mapping[str, Any]) -> list[float]:
         """The seconds that each of `plan(feed).steps` takes in one run."""

@@ -15,7 +15,7 @@ from mlc_ir import Array, Graph, Type
 from ..compilation import make_context
 from ..compiler.artifacts import stored_options
 from ..compiler.loading import select_outputs
-from ..compiler.plan import Plan
+from ..compiler.plan import PlanView
 from ..extend.context import Context, Options
 from ..model import Model
 from ..storage.held_files import files_in
@@ -90,7 +90,7 @@ class Job:
             return self.given_feed
         return sample_feed(_input_types(model), shapes or self.shapes(model))
 
-    def plan(self, model: Model, feed: Mapping[str, Any]) -> Plan:
+    def plan(self, model: Model, feed: Mapping[str, Any]) -> PlanView:
         """The plan that runs these inputs."""
         with self.progress("compiling"):
             return model.plan(feed)

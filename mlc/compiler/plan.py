@@ -144,6 +144,29 @@ class Plan(Executable):
         return [copied(table[slot]) if is_shared else table[slot] for slot, is_shared in pairs]
 
 
+class PlanView:
+    """What users see of a plan. It cannot be run, since only a model checks its inputs."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    @property
+    def steps(self) -> list[Step]:
+        return self._plan.steps
+
+    @property
+    def remarks(self) -> list[Remark]:
+        return self._plan.remarks
+
+    @property
+    def memory(self) -> int:
+        return self._plan.memory
+
+    @property
+    def outputs(self) -> dict[str, Type]:
+        return self._plan.outputs
+
+
 def copied(data: Any) -> Any:
     if isinstance(data, list):
         return [copied(item) for item in data]

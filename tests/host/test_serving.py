@@ -148,12 +148,18 @@ def test_threads_govern_blas_in_the_interpreter():
     assert blas() == before
 
 
+def test_a_plan_cannot_be_run_past_the_checks_of_its_model(backend):
+    plan = mlc.compile(dense(), backend).plan({"x": rows(1)})
+    public = {name for name in dir(plan) if not name.startswith("_")}
+    assert public == {"steps", "remarks", "memory", "outputs"}
+
+
 def test_old_plans_are_dropped(backend):
     model = mlc.compile(dense(), backend)
-    busy, plans = model.plan({"x": rows(1)}), []
+    busy, plans = model.plan({"x": rows(1)})._plan, []
     for count in range(2, MAX_PLANS + 5):
-        plans.append(weakref.ref(model.plan({"x": rows(count)})))
-        assert model.plan({"x": rows(1)}) is busy
+        plans.append(weakref.ref(model.plan({"x": rows(count)})._plan))
+        assert model.plan({"x": rows(1)})._plan is busy
     assert sum(plan() is not None for plan in plans) == MAX_PLANS - (backend == "numpy")
     del model, busy
     gc.collect()

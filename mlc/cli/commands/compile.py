@@ -10,7 +10,7 @@ import click
 from mlc_ir import Graph, Type
 
 from ...compiler.pipeline import chosen_passes
-from ...compiler.plan import Plan
+from ...compiler.plan import PlanView
 from ...extend.context import Context, Remark
 from ...extend.passes import STAGES
 from ...model import Model
@@ -59,7 +59,7 @@ def compile(job: Job, out: Path | None, verify: bool) -> None:
         print(f"  {label:{max(map(len, rows))}}  {text}")
 
 
-def _summary(model: Model, plan: Plan | None, remarks: list[Remark]) -> dict[str, object]:
+def _summary(model: Model, plan: PlanView | None, remarks: list[Remark]) -> dict[str, object]:
     graph, sizes = model.graph(), model.input_shapes
     inputs = {n: t for n, t in model.inputs.items() if n not in model.defaults}
     inputs |= {name: Type(model.inputs[name].dtype, shape) for name, shape in sizes.items()}

@@ -11,5 +11,5 @@ def test_kernels_stay_inside_their_buffers(name, at_end, monkeypatch):
     guard_buffers(monkeypatch, at_end)
     graph, feed, expected = build_case(name)
     model = mlc.compile(graph, backend="native", threads=1)
-    assert len(model.plan(feed).executables) == 1
+    assert len(model.plan(feed)._plan.executables) == 1
     assert_close(model.run(feed).values(), expected)

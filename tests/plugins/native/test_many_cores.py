@@ -73,7 +73,7 @@ def executable_of(build, shapes, threads):
     inputs = [graph.add_input(f"x{i}", mlc.Type(np.float32, s)) for i, s in enumerate(shapes)]
     graph.set_outputs({"y": build(graph.builder(), *inputs)})
     feed = {x.name: np.zeros(x.shape, np.float32) for x in inputs}
-    [executable] = mlc.compile(graph, threads=threads).plan(feed).executables
+    [executable] = mlc.compile(graph, threads=threads).plan(feed)._plan.executables
     return executable
 
 

@@ -58,7 +58,7 @@ def crossed(request, monkeypatch):
     monkeypatch.setattr(link, "Program", Unloaded)
     monkeypatch.setattr(link, "_python_layout", lambda: (3, 2))
     graph, feed, expected = build_case(request.param)
-    (linked,) = mlc.compile(graph, backend="native", threads=2).plan(feed).executables
+    (linked,) = mlc.compile(graph, backend="native", threads=2).plan(feed)._plan.executables
     return Unloaded(**vars(linked.program), **linked.binding._asdict()), feed, expected
 
 

@@ -45,7 +45,7 @@ def test_weights_stay_narrow_in_the_artifact_and_the_plan(dtype, is_cast, tmp_pa
     feed, size = {"ids": np.array([5, 998, 0])}, sum(w.nbytes for w in weights)
     mlc.compile(graph, backend="native").save(path := tmp_path / "model.mlc")
     model = mlc.compile(path, backend="native")
-    (executable,) = model.plan(feed).executables
+    (executable,) = model.plan(feed)._plan.executables
     assert path.stat().st_size < 1.1 * size
     assert sum(array.nbytes for array in executable.program.constants) < 1.1 * size
     (want,) = interpret(graph, [feed["ids"]])
@@ -58,5 +58,5 @@ def test_a_large_table_is_halved_only_if_that_loses_nothing(dtype):
     graph.set_outputs({"y": graph.builder().gather(table, graph.add_input("i", mlc.Type.of(ids)))})
     model = mlc.compile(graph, backend="native")
     np.testing.assert_array_equal(model.run({"i": ids})["y"], table[ids])
-    (kept,) = model.plan({"i": ids}).executables[0].program.constants
+    (kept,) = model.plan({"i": ids})._plan.executables[0].program.constants
     assert kept.nbytes == table.nbytes // (2 if dtype.name == "bfloat16" else 1)

@@ -97,7 +97,7 @@ def test_overlapping_calls_agree_and_leave_blas_as_it_was():
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_it_survives_fork_and_pickling():
     graph, feed = make(layers)
-    (program,) = compiled(graph).plan(feed).executables
+    (program,) = compiled(graph).plan(feed)._plan.executables
     (expected,) = program.run([feed[NASTY]])
 
     def run():

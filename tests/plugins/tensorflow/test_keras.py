@@ -79,7 +79,7 @@ def test_one_plan_serves_any_number_of_steps(name):
     for batch, steps in [(2, 5), (1, 9), (3, 2)]:
         x = np.random.default_rng(steps).standard_normal((batch, steps, 3), np.float32)
         np.testing.assert_allclose(*model.run({"x": x}).values(), source(x), atol=1e-5)
-        programs.update(each.program for each in model.plan({"x": x}).executables)
+        programs.update(each.program for each in model.plan({"x": x})._plan.executables)
     assert len(programs) == 1
 
 
