@@ -23,6 +23,8 @@ DOTS = {
 LEVEL_DOTS = {"avx512": "avx512bw", "avx2": "avx2", "sse4": "ssse3"}
 # A prefetch at every step of a product costs these up to a quarter of its speed, at some depths.
 SLOW_PREFETCHERS = ("znver1",)
+# These widen 16-bit floats on other pipes than those that multiply.
+FREE_WIDENERS = ("znver2", "znver3", "znver4", "znver5")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Target:
     @property
     def prefetches_cheaply(self) -> bool:
         return self.cpu not in SLOW_PREFETCHERS
+
+    @property
+    def widens_freely(self) -> bool:
+        return self.cpu in FREE_WIDENERS
 
     @property
     def widens_halves(self) -> bool:

@@ -1,11 +1,14 @@
 """Floats of 16 bits: native casts, and weights that stay narrow."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import mlc
 from mlc_ir import interpret
+from mlc_native.codegen import target
 from support.quantised import run
 
 F32 = np.dtype(np.float32)
@@ -50,6 +53,32 @@ def test_weights_stay_narrow_in_the_artifact_and_the_plan(dtype, is_cast, tmp_pa
     assert sum(array.nbytes for array in executable.program.constants) < 1.1 * size
     (want,) = interpret(graph, [feed["ids"]])
     np.testing.assert_allclose(model.run(feed)["y"], want, atol=1e-4 if is_cast else 0.5)
+
+
+@pytest.mark.parametrize(("lanes", "registers"), [(16, 32), (8, 16), (4, 32)])
+def test_widening_once_gives_the_bits_of_widening_in_each_tile(
+    dtype, lanes, registers, monkeypatch
+):
+    rng, graph = np.random.default_rng(0), mlc.Graph()
+    weights = rng.standard_normal((1101, 187)).astype(dtype).astype(F32)
+    x = graph.add_input("x", mlc.Type(F32, ("n", 1101)))
+    graph.set_outputs({"y": graph.builder().matmul(x, weights)})
+    feeds = [rng.standard_normal((rows, 1101), F32) for rows in (151, 5, 31, 60, 1)]
+
+    def results(is_free):
+        # The size of L3 keeps the two apart in the cache.
+        cpu = replace(target.host(), lanes=lanes, registers=registers, l3=(32 << 20) + is_free)
+        monkeypatch.setattr(target, "host", lambda: cpu)
+        monkeypatch.setattr(target.Target, "widens_freely", is_free)
+        model = mlc.compile(graph, backend="native", threads=1)
+        found = [model.run({"x": data})["y"] for data in feeds]
+        return found, model.plan({"x": feeds[0]}).steps[0].code
+
+    (once, code), (each, other_code) = results(False), results(True)
+    assert code != other_code
+    for data, found, same in zip(feeds, once, each, strict=True):
+        assert_same_bits(found, same)
+        np.testing.assert_allclose(found, data.astype(float) @ weights, atol=5e-4)
 
 
 def test_a_large_table_is_halved_only_if_that_loses_nothing(dtype):

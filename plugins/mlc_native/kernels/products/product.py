@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+from contextlib import nullcontext
 from dataclasses import replace
 
 from mlc_ir import later, same, typical, varies
 
 from ...codegen.code import BOOL, Val, Var, bundle
 from ...codegen.kernel import Kernel, generator
+from ...codegen.target import Target
 from ...planning.schedule import (
     Argument,
     Lines,
@@ -25,7 +27,7 @@ from ..epilogue import Anchored, Epilogue, View
 from .tile import LINE, Panels, Tile, row_step, tile
 
 FEW_ROWS = 64  # for each thread
-FEW_TILES = 4  # in a task. So few would wait for their weights, whatever a prefetch costs.
+FEW_TILES = 4  # in a task. So few are bound by reading the weights.
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
 MAX_IN_REGISTERS = 8  # the cost of an epilogue that is worth writing out for a whole tile
 
@@ -63,13 +65,13 @@ def _finish_tile(
 
 @generator
 def product(
-    epilogue: Epilogue, shape: Tile, is_deep: bool, streams: bool, has_tail: bool, is_sparing: bool
+    epilogue: Epilogue, shape: Tile, busy: Tile, is_deep: bool, streams: bool, has_tail: bool
 ) -> Kernel:
     """A task is a block of rows times some panels. While it does one, it prefetches the next.
 
     A deep product goes through a panel in chunks, and keeps its sums in scratch in between.
     One that streams has rows that are in no cache, and prefetches those too.
-    One that is sparing prefetches weights only in a task of few tiles.
+    `busy` takes the place of `shape` in a task of many tiles.
     """
     k, height, width = Kernel(), shape.height, shape.width
     row_part, batch, column_part = k.digits("batches", "column_parts")
@@ -85,7 +87,8 @@ def product(
     with k.when(k["gathers"].ne(0)):
         k.call(k.pointer("gather"), None, k.pointer("window"), room, a, top, count)
     a, a_step = k.select(k["gathers"].ne(0), room, a), k["a_step"]
-    pace = shape.pace(last - first)
+    pace, is_busy = shape.pace(last - first), last - first > FEW_TILES
+    widened = k.scratch + k["widened_at"] if busy.stored != shape.stored else None
 
     first_panel, last_panel = k.share(column_part, k["column_parts"], k["panels"])
     # What a thread reads after its last panel is the start of its share of the next layer.
@@ -95,6 +98,11 @@ def product(
     def panel_at(panel: Val) -> Val:
         first = k.pointer("b") + batch * k["b_batch"] + panel * shape.span * k["b_panel"]
         return bundle(first + k["b_panel"] * i for i in range(shape.span))
+
+    def widen(panel: Val, start: Val, size: Val, to: Val) -> None:
+        b = panel_at(panel)
+        with k.when(is_busy), k.range(0, size, empty=False) as d:
+            (to + d * width + shape.offsets(k)).store(shape.weights(b, k["b_step"], start + d))
 
     def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
         row = top_of(index)
@@ -111,14 +119,12 @@ def product(
             epilogue.prefetch(k, (batch, row, panel * width), height, width)
             with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
                 k.prefetch(bundle(rows + a_step * (height + i) for i in range(height)) + d)
-        walks = (rows, a_step), (b, k["b_step"]), size, (ahead, pace)
-        if is_sparing:
-            with k.when(last - first <= FEW_TILES):
-                shape.accumulate(sums, *walks)
-            with k.when(last - first > FEW_TILES):
-                replace(shape, prefetches=0).accumulate(sums, *walks)
-        else:
-            shape.accumulate(sums, *walks)
+        with k.when(~is_busy) if busy != shape else nullcontext():
+            shape.accumulate(sums, (rows, a_step), (b, k["b_step"]), size, (ahead, pace))
+        if busy != shape:
+            weights = (b, k["b_step"]) if widened is None else (widened, k.const(width))
+            with k.when(is_busy):
+                busy.accumulate(sums, (rows, a_step), weights, size, (ahead, pace))
         goes_on = start + size < depth if is_deep else k.const(False, BOOL)
         with k.when(goes_on):
             shape.store(sums, kept)
@@ -135,8 +141,12 @@ def product(
 
     whole = k.min(last, (end - begin) // height) if has_tail else last
     with k.range(first_panel, last_panel, empty=False) as panel:
-        with k.range(0, depth, k["chunk"], empty=False) as start, k.range(first, whole) as index:
-            run_tile(index, panel, start, k.min(depth - start, k["chunk"]))
+        with k.range(0, depth, k["chunk"], empty=False) as start:
+            size = k.min(depth - start, k["chunk"])
+            if widened is not None:
+                widen(panel, start, size, widened)
+            with k.range(first, whole) as index:
+                run_tile(index, panel, start, size)
         if has_tail:
             with k.when(whole < last):
                 run_tail(panel)
@@ -178,10 +188,12 @@ def multiply(
         arguments["tail"] = tile(replace(shape, height=shape.height - 1 or 1, prefetches=0), 1)
     traffic = batches * tiling.rows * (depth + tiling.columns)
     streams = typical(traffic) > STREAMING * cache and (image or not varies(traffic))
-    # A tile for any number of rows prefetches at every step, mostly the same lines again.
-    is_sparing = not s.target.prefetches_cheaply and (has_tail or varies(tiling.rows))
-    kernel = product(epilogue, shape, is_deep, bool(streams), has_tail, is_sparing)
+    busy = _busy_tile(shape, s.target, has_tail or varies(tiling.rows))
+    kernel = product(epilogue, shape, busy, is_deep, bool(streams), has_tail)
     scratch = sums + (block * row_step(depth) + LINE) * copies
+    if busy.stored != shape.stored:
+        arguments["widened_at"] = scratch
+        scratch += chunk * width
     tasks = row_parts * batches * column_parts
     launch = s.launch(method, kernel, tasks, scratch, rows, finish, arguments)
     s.stream_weights(launch, b, later(operator.lt, row_parts, s.threads))
@@ -201,6 +213,17 @@ def multiply(
     if image and line >= tiling.height and row_parts >= s.threads:
         cycles = batches * tiling.cycles(depth + 4)
         launch.lines = Lines(*image, epilogue.results(finish), cycles, select)
+
+
+def _busy_tile(shape: Tile, target: Target, any_rows: bool) -> Tile:
+    """The tile for a task that is bound by arithmetic, where no other work should compete."""
+    if shape.span > 1:
+        return shape
+    if shape.stored != "float32" and not target.widens_freely:
+        return replace(shape, stored="float32")  # the task widens each chunk once, into scratch
+    if any_rows and not target.prefetches_cheaply:
+        return replace(shape, prefetches=0)  # it would prefetch at every step
+    return shape
 
 
 def splits_columns(rows: int, columns: int, threads: int) -> bool:
