@@ -37,6 +37,8 @@ class Target:
     l2: int = 512 << 10  # bytes for one core
     dot: tuple[str, int] = ("vnni", 0)  # in other lanes than its own, it is written in plain IR
     l3: int = 32 << 20  # bytes for the cores that share it
+    prefetches_cheaply: bool = True
+    widens_freely: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -45,14 +47,6 @@ class Target:
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
-
-    @property
-    def prefetches_cheaply(self) -> bool:
-        return self.cpu not in SLOW_PREFETCHERS
-
-    @property
-    def widens_freely(self) -> bool:
-        return self.cpu in FREE_WIDENERS
 
     @property
     def widens_halves(self) -> bool:
@@ -78,7 +72,8 @@ def _host(level: str) -> Target:
         lanes, registers = next(unit for name, unit in VECTOR_UNITS.items() if name in present)
         cpu = llvm.get_host_cpu_name()
         dot = next((dot for name, dot in DOTS.items() if name in present), Target.dot)
-        return Target(triple, cpu, features.flatten(), lanes, registers, l2, dot, l3)
+        traits = cpu not in SLOW_PREFETCHERS, cpu in FREE_WIDENERS
+        return Target(triple, cpu, features.flatten(), lanes, registers, l2, dot, l3, *traits)
     if LEVEL_FEATURES.get(level) not in present:
         usable = [name for name, feature in LEVEL_FEATURES.items() if feature in present]
         raise MlcError(f"MLC_CPU is {level!r}, but this CPU offers: {', '.join(usable) or 'none'}")

@@ -68,9 +68,8 @@ def test_every_tile_shape(shaped):
 
 @pytest.mark.parametrize("rows_vary", [False, True])
 def test_products_with_slow_prefetches_and_a_small_l3(rows_vary, monkeypatch):
-    small = replace(target.host(), l2=256 << 10, l3=2 << 20)
+    small = replace(target.host(), l2=256 << 10, l3=2 << 20, prefetches_cheaply=False)
     monkeypatch.setattr(target, "host", lambda: small)
-    monkeypatch.setattr(target, "SLOW_PREFETCHERS", (small.cpu,))
     rng, graph = np.random.default_rng(0), mlc.Graph()
     weights = rng.standard_normal((1100, 500), np.float32)
     x = graph.add_input("x", mlc.Type(np.float32, ("n" if rows_vary else 301, 1100)))

@@ -9,6 +9,7 @@ import pytest
 import mlc
 from mlc_ir import interpret
 from mlc_native.codegen import target
+from support.guard_pages import guard_buffers
 from support.quantised import run
 
 F32 = np.dtype(np.float32)
@@ -63,13 +64,12 @@ def test_widening_once_gives_the_bits_of_widening_in_each_tile(
     weights = rng.standard_normal((1101, 187)).astype(dtype).astype(F32)
     x = graph.add_input("x", mlc.Type(F32, ("n", 1101)))
     graph.set_outputs({"y": graph.builder().matmul(x, weights)})
+    guard_buffers(monkeypatch, at_end=True)
     feeds = [rng.standard_normal((rows, 1101), F32) for rows in (151, 5, 31, 60, 1)]
 
     def results(is_free):
-        # The size of L3 keeps the two apart in the cache.
-        cpu = replace(target.host(), lanes=lanes, registers=registers, l3=(32 << 20) + is_free)
+        cpu = replace(target.host(), lanes=lanes, registers=registers, widens_freely=is_free)
         monkeypatch.setattr(target, "host", lambda: cpu)
-        monkeypatch.setattr(target.Target, "widens_freely", is_free)
         model = mlc.compile(graph, backend="native", threads=1)
         found = [model.run({"x": data})["y"] for data in feeds]
         return found, model.plan({"x": feeds[0]}).steps[0].code

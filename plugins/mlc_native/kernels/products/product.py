@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from contextlib import nullcontext
 from dataclasses import replace
 
 from mlc_ir import later, same, typical, varies
@@ -24,7 +23,7 @@ from ...planning.schedule import (
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
-from .tile import LINE, Panels, Tile, row_step, tile
+from .tile import LINE, Panels, Tile, Walk, row_step, tile
 
 FEW_ROWS = 64  # for each thread
 FEW_TILES = 4  # in a task. So few are bound by reading the weights.
@@ -104,6 +103,16 @@ def product(
         with k.when(is_busy), k.range(0, size, empty=False) as d:
             (to + d * width + shape.offsets(k)).store(shape.weights(b, k["b_step"], start + d))
 
+    def accumulate(sums: list[Var], a: Walk, b: Walk, size: Val, ahead: Walk) -> None:
+        if busy == shape:
+            shape.accumulate(sums, a, b, size, ahead)
+            return
+        with k.when(~is_busy):
+            shape.accumulate(sums, a, b, size, ahead)
+        with k.when(is_busy):
+            weights = b if widened is None else (widened, k.const(width))
+            busy.accumulate(sums, a, weights, size, ahead)
+
     def run_tile(index: Val, panel: Val, start: Val, size: Val) -> None:
         row = top_of(index)
         rows = a + (row - top) * a_step + start
@@ -119,12 +128,7 @@ def product(
             epilogue.prefetch(k, (batch, row, panel * width), height, width)
             with k.when(panel.eq(0) & k["gathers"].eq(0)), k.range(0, size, LINE) as d:
                 k.prefetch(bundle(rows + a_step * (height + i) for i in range(height)) + d)
-        with k.when(~is_busy) if busy != shape else nullcontext():
-            shape.accumulate(sums, (rows, a_step), (b, k["b_step"]), size, (ahead, pace))
-        if busy != shape:
-            weights = (b, k["b_step"]) if widened is None else (widened, k.const(width))
-            with k.when(is_busy):
-                busy.accumulate(sums, (rows, a_step), weights, size, (ahead, pace))
+        accumulate(sums, (rows, a_step), (b, k["b_step"]), size, (ahead, pace))
         goes_on = start + size < depth if is_deep else k.const(False, BOOL)
         with k.when(goes_on):
             shape.store(sums, kept)
@@ -188,7 +192,7 @@ def multiply(
         arguments["tail"] = tile(replace(shape, height=shape.height - 1 or 1, prefetches=0), 1)
     traffic = batches * tiling.rows * (depth + tiling.columns)
     streams = typical(traffic) > STREAMING * cache and (image or not varies(traffic))
-    busy = _busy_tile(shape, s.target, has_tail or varies(tiling.rows))
+    busy = _busy_tile(shape, s.target, tiling.takes_any_rows)
     kernel = product(epilogue, shape, busy, is_deep, bool(streams), has_tail)
     scratch = sums + (block * row_step(depth) + LINE) * copies
     if busy.stored != shape.stored:

@@ -164,6 +164,10 @@ class Tiling:
     def tiles(self) -> int:
         return ceil_div(self.rows, self.height)
 
+    @property
+    def takes_any_rows(self) -> bool:
+        return self.end == "tail" or varies(self.rows)
+
     def cycles(self, depth: int, sharing: int = 1) -> float:
         """FMAs, each four cycles long, or two loads a cycle; and a little more for each load."""
         height = (
@@ -184,7 +188,7 @@ class Tiling:
         shape = replace(shape, unrolled=self.unrolled(packed_depth))
         if row_parts is None or self.span > 1:
             return shape
-        if self.end == "tail" or varies(self.rows):
+        if self.takes_any_rows:
             return replace(shape, prefetches=min(LINE // (shape.width // shape.step), shape.step))
         least = LINE // min(shape.unrolled, 2)  # finer steps would only make more kernels
         calls = self.tiles // row_parts
