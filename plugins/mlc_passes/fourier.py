@@ -78,11 +78,13 @@ def _real_inverse(op: Builder, x: Value, length: int) -> Value:
     return _parts(op, _transform(op, x, 1, length))[0]
 
 
-def _with_phase_of_sum(op: Builder, y: Value) -> Value:
-    """As in the op's definition, a negative sum gets a tiny positive imaginary part."""
+def _with_phases(op: Builder, y: Value) -> Value:
+    """As in the op's definition, a negative sum and a bin that cancels get a tiny part."""
     (real, imaginary), is_sum = _parts(op, y), np.arange(y.shape[2]) == 0
     nudged = op.where(op.logical_and(real < 0, is_sum), real * -(2.0**-60), imaginary)
-    return op.concat(real, nudged, axis=1)
+    sizes = op.maximum(op.abs(real), op.abs(imaginary))
+    tiny = op.reduce_max(sizes, axes=(2,), keepdims=True) * 2.0**-60
+    return op.concat(op.where(op.equal(sizes, 0), tiny, real), nudged, axis=1)
 
 
 def dft(op: Builder, node: Node) -> Value | None:
@@ -104,6 +106,6 @@ def dft(op: Builder, node: Node) -> Value | None:
         y = _real_inverse(op, y, length)
     else:
         y = _transform(op, _fitted(op, y, length), 1 if inverse else -1, kept)
-        y = y / length if inverse else _with_phase_of_sum(op, y) if x.shape[-1] == 1 else y
+        y = y / length if inverse else _with_phases(op, y) if x.shape[-1] == 1 else y
     y = op.reshape(y, shape=(*outer, *y.shape[1:]))
     return op.transpose(y, perm=np.argsort(perm).tolist())

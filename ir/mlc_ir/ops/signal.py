@@ -56,6 +56,8 @@ def dft(
         # zero, which distorts vocoders. Runtimes escape by rounding; this is far less than that.
         sums = np.moveaxis(y, at % x.ndim, 0)[:1]
         sums.imag = np.where(sums.real < 0, sums.real * -(2.0**-60), sums.imag)
+        # Likewise a bin that cancels exactly, for which that atan2 gives NaN.
+        y = np.where(y == 0, np.abs(y).max(at % x.ndim, keepdims=True) * 2.0**-60, y)
     y = np.take(y, np.arange(y.shape[at % x.ndim] // 2 + 1), at % x.ndim) if onesided else y
     return np.stack([y.real, y.imag], -1).astype(x.dtype)
 

@@ -108,6 +108,18 @@ def test_running_sums_of_halves_do_not_stall(exact, backend):
     assert_same(found, {"y": np.arange(1, 4097).astype(np.float16)})
 
 
+@pytest.mark.parametrize("size", [20, 32, 400])
+def test_a_bin_that_cancels_has_a_phase_unless_its_frame_is_silent(backend, size):
+    """The exported atan2 divides the parts, and one NaN spoils all of a vocoder's sound."""
+    frames = np.float32([np.full(size, -0.124), np.resize([1, -1], size), np.zeros(size)])
+    model, feed = node_model(
+        "STFT", frames.reshape(1, -1), Fixed(size), None, Fixed(size), opset=17
+    )
+    y = mlc.compile(model, backend).run(feed)["y"][0]
+    assert y[:2].any(-1).all() and not y[2].any()
+    np.testing.assert_allclose(y @ [1, 1j], np.fft.rfft(frames), atol=1e-6 * size)
+
+
 def test_a_negative_sum_has_a_phase_of_plus_pi(backend):
     """PyTorch's atan2, as it is exported, asks whether the imaginary part is above zero."""
     model, feed = node_model("STFT", floats(1, 64) - 3, Fixed(4), None, Fixed(20), opset=17)
