@@ -234,14 +234,17 @@ class Formula:
     def _rounded(self, first: int) -> set[int]:
         """The values that may be no FMA, with which a * a - a * a can be negative.
 
-        That is all but the arithmetic in the argument of a smooth activation.
+        That is all but the arithmetic in the argument of a smooth activation, and the sum after
+        `quick_exp`, whose last product is exact.
         """
         rounded = set(self.results)
         for number, (op, operands, _) in reversed(list(enumerate(self.steps, first))):
             is_argument = op in ("add", "sub", "mul", "neg") and number not in rounded
             if not is_argument and op not in SMOOTH:
                 rounded.update(operands)
-        return rounded
+        steps = dict(enumerate(self.steps, first))
+        quick = {number for number, (op, _, _) in steps.items() if op == "quick_exp"}
+        return rounded - {n for n, (_, operands, _) in steps.items() if quick & {*operands}}
 
     def write(self, k: Code, inputs: Sequence[Val], lanes: int) -> list[Val]:
         literals = [k.const(np.frombuffer(data, d)[0], d, lanes) for d, data in self.literals]
