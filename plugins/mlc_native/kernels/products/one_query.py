@@ -20,31 +20,33 @@ from .many_queries import LOWEST, Style, plane_of
 from .tile import LINE
 
 MAX_MEMBERS = 8  # heads that go through their keys together
-MAX_RANGE = 64  # keys, whose values are prefetched into L1 and L2 while the scores are computed
-AHEAD = 16  # keys
+MIN_RANGE, MAX_RANGE = 16, 32  # keys: the fewest for a thread, and the most in one round
 
 
 @generator
 def attend_range(
     members: int, depth: int, columns: int, lanes: int, room: int, style: Style
 ) -> Kernel:
-    """It leaves each head's weighted values, highest score and sum of weights for the range."""
+    """It leaves each head's weighted values, highest score and sum of weights for the range.
+
+    Scoring prefetches the values, and summing those the next keys. A burst of prefetches would
+    stall, so they are spread over the innermost loops.
+    """
     k, state = Kernel(), columns + 2 * lanes
     lines = bundle(k.scratch + MAX_RANGE * member for member in range(members))
     vectors = max(n for n in range(1, room // members + 1) if columns // lanes % n == 0)
-    zero = k.const(0, F32, lanes)
+    zero, share = k.const(0, F32, lanes), ceil_div(lanes, members)
 
     def score(start: Val, count: Val) -> None:
         with k.range(0, count, lanes, empty=False) as i:
             picks = bundle(start + k.min(i + lane, count - 1) for lane in range(lanes))
             rows = planes["k"] + picks * k["k_row"]
-            for line in range(0, max(depth, columns), LINE):
-                k.prefetch(rows + AHEAD * k["k_row"] + min(line, depth - 1))
-                k.prefetch(planes["v"] + picks * k["v_row"] + min(line, columns - 1))
             inside = k.first(count - i, lanes)
             with k.range(0, members, empty=False) as member:
                 query, sums = planes["q"] + member * k["q_member"], Var(bundle([zero] * lanes))
+                turns = bundle(start + i + member * share + n for n in range(share))
                 with k.range(0, depth, lanes, empty=False) as d:
+                    k.prefetch(planes["v"] + turns * k["v_row"] + d)
                     sums.value = k.fma((rows + d).load(lanes), (query + d).load(lanes), sums.value)
                 read = style.reader(planes, "member", member, start + i, lanes, inside)
                 total = style.score(k.lane_sums([*sums.value]) * k.real("scale"), read)
@@ -85,6 +87,8 @@ def attend_range(
                 at = bundle(left + lanes * v for v in range(vectors))
                 sums = [Var((o + at).load(lanes) * f) for o, f in zip(own, factors, strict=True)]
                 with k.range(0, count, empty=False) as key:
+                    following = planes["k"] + (start + key + MAX_RANGE) * k["k_row"] + left
+                    k.prefetch(bundle(following + n for n in range(0, vectors * lanes, LINE)))
                     row = (planes["v"] + (start + key) * k["v_row"] + at).load(lanes)
                     for total, line in zip(sums, lines, strict=True):
                         total.value = k.fma((line + key).load(), row, total.value)
@@ -119,7 +123,7 @@ def join_ranges(columns: int, lanes: int, style: Style) -> Kernel:
 def _split(threads: int, groups: int, keys: int, cycles: float) -> tuple[int, int]:
     """The ranges of keys, and the tasks."""
     wanted = min(parts(threads, cycles, groups * keys), threads)
-    ranges = min(wanted // math.gcd(wanted, groups), ceil_div(keys, AHEAD))
+    ranges = min(wanted // math.gcd(wanted, groups), ceil_div(keys, MIN_RANGE))
     return ranges, parts(threads, cycles, groups * ranges)
 
 
