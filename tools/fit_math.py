@@ -41,3 +41,6 @@ if __name__ == "__main__":
     x = points(0, 4)  # erfc(x) = exp(x * P(x))
     erfc = np.vectorize(math.erfc)(x)
     show("ERF", *fit(x, np.log(erfc) / x, x * erfc / (1 - erfc), 9))
+    show("QUICK_ERF", *fit(x, np.log2(erfc) / x, x * erfc, 7))  # erfc(x) = 2**(x * P(x))
+    r = points(0, math.log(2) / 2)  # exp(r) = (P(r**2) + r) / (P(r**2) - r)
+    show("COTH", *fit(r**2, r / np.tanh(r / 2), r / 2, 2))

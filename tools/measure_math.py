@@ -29,6 +29,7 @@ EXACT = {
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sinh", "cosh", "tanh")},
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
     "erf": _erf,
 }
 
@@ -46,6 +47,7 @@ def largest_error(name, stride):
         same = (found == rounded) & np.isinf(found) | np.isnan(found) & np.isnan(exact)
         # Like its definition, 1 / (1 + exp(-x)), sigmoid is zero once the exponential overflows.
         same |= (name == "sigmoid") & (x < -88.72) & (found == 0)
+        same |= (name == "silu") & (x < -87) & (np.abs(found - exact) < 1e-35)
         ulp = np.spacing(np.maximum(np.abs(rounded), TINY), dtype=np.float32)
         error = np.where(same, 0, np.abs(found - exact) / ulp)
         error[np.isnan(error)] = np.inf

@@ -151,12 +151,13 @@ ANY_DTYPE: dict[str, Callable[..., Val]] = {
 FLOAT32_ONLY: dict[str, Callable[..., Val]] = {
     name: getattr(vector_math, name)
     for name in (
-        *("exp", "quick_exp", "expm1", "log", "log1p", "sigmoid", "erf", "mish", "atan2"),
+        *("exp", "quick_exp", "expm1", "log", "log1p", "erf", "quick_erf", "atan2"),
+        *("sigmoid", "silu", "mish"),
         *("sin", "cos", "tan", "asin", "acos", "atan"),
         *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     )
 }
-SMOOTH = ("exp", "quick_exp", "sigmoid", "mish")
+SMOOTH = ("exp", "quick_exp", "sigmoid", "silu", "mish")
 CODE: dict[str, Callable[..., Val]] = ANY_DTYPE | FLOAT32_ONLY | {"pow": _pow}
 
 
@@ -187,14 +188,15 @@ def _step(node: Node, kernel_for: KernelFor) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _name(node: Node) -> str:
-    """An exponential that is only added to 1, as in SiLU, needs no denormal results."""
+    """A result that is only added to 1, as in GELU, needs few digits where it is small."""
 
     def adds_one(user: Node | None) -> bool:
         terms = user.operands if user and user.op.name == "add" else ()
         return any(term.const is not None and (term.const == 1).all() for term in terms)
 
-    is_quick = node.op.name == "exp" and all(adds_one(user) for user, _ in node.output.uses)
-    return "quick_exp" if is_quick else node.op.name
+    quick = f"quick_{node.op.name}"
+    is_quick = quick in CODE and all(adds_one(user) for user, _ in node.output.uses)
+    return quick if is_quick else node.op.name
 
 
 @dataclass(frozen=True)
@@ -230,6 +232,10 @@ class Formula:
     def cost(self) -> int:
         """Roughly, in vector instructions."""
         return sum(1 if op in ANY_DTYPE else 16 for op, _, _ in self.steps)
+
+    @property
+    def is_long(self) -> bool:
+        return self.cost > 8
 
     def _rounded(self, first: int) -> set[int]:
         """The values that may be no FMA, with which a * a - a * a can be negative.

@@ -31,6 +31,17 @@ ERF = (
     2.1351505e-05,
     -1.1930022e-06,
 )
+QUICK_ERF = (
+    -1.6279086,
+    -0.9184164,
+    -0.1484816,
+    0.02825368,
+    -0.00077462924,
+    -0.0014894418,
+    0.0004455077,
+    -4.5358604e-05,
+)
+COTH = (2.0, 0.16666584, -0.0027639307)
 SIN = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))
 ATANH = tuple(1 / (2 * n + 1) for n in range(7))
 ATAN = tuple((-1) ** n / (2 * n + 1) for n in range(9))
@@ -53,6 +64,11 @@ def _clamp(x: Val, low: float, high: float) -> Val:
     return x.code.min(x.code.max(x, low), high)
 
 
+def _power_of_two(shifted: Val) -> Val:
+    """From `ROUNDER` plus the bits of its exponent."""
+    return (shifted.convert("bitcast", I32) << 23).convert("bitcast", F32)
+
+
 def _reduced(x: Val, rounder: Val | float = ROUNDER + 126) -> tuple[Val, Val]:
     """(r, s) with exp(x) = 2 * s * exp(r). 2 * s itself could overflow, and s is 0 at -87.5.
 
@@ -62,7 +78,7 @@ def _reduced(x: Val, rounder: Val | float = ROUNDER + 126) -> tuple[Val, Val]:
     shifted = k.fma(x, 1 / math.log(2), rounder)
     n = shifted - rounder
     r = k.fma(n, -LN2_LOW, k.fma(n, -LN2_HIGH, x))
-    return r, (shifted.convert("bitcast", I32) << 23).convert("bitcast", F32)
+    return r, _power_of_two(shifted)
 
 
 def _expanded(r: Val, scale: Val) -> Val:
@@ -88,9 +104,7 @@ def lifted_exp(x: Val) -> Val:
     x = k.max(x, -(127 + LIFT) * math.log(2))
     shifted = k.fma(x, 1 / math.log(2), rounder)
     r = k.fma(x, 1 / math.log(2), rounder - shifted)
-    return _polynomial(r, (1, *EXP2)) * (shifted.convert("bitcast", I32) << 23).convert(
-        "bitcast", F32
-    )
+    return _polynomial(r, (1, *EXP2)) * _power_of_two(shifted)
 
 
 def _half_expm1(x: Val) -> Val:
@@ -110,6 +124,17 @@ def tanh(x: Val) -> Val:
 
 def sigmoid(x: Val) -> Val:
     return 1 / (1 + quick_exp(-x))
+
+
+def silu(x: Val) -> Val:
+    """exp(-r) is (even - r) / (even + r), which shares the one division. Zero below -88."""
+    k, held, rounder = x.code, _clamp(x, -89.0, 87.0), ROUNDER + 127
+    shifted = k.fma(held, -1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = k.fma(n, LN2_LOW, k.fma(n, LN2_HIGH, held))
+    even = _polynomial(r * r, COTH)
+    below = even + r
+    return x * (below / k.fma(even - r, _power_of_two(shifted), below))
 
 
 def mish(x: Val) -> Val:
@@ -138,9 +163,19 @@ def log1p(x: Val) -> Val:
 
 
 def erf(x: Val) -> Val:
-    """As 1 - erfc, so that the 1 + erf of a GELU keeps its last digits."""
+    """As 1 - erfc, which keeps its last digits near 1."""
     size = x.code.min(x.code.intrinsic("fabs", x), 4)
     return x.code.intrinsic("copysign", _half_expm1(size * _polynomial(size, ERF)) * 2, x)
+
+
+def quick_erf(x: Val) -> Val:
+    """With the precision of a term that is added to 1, as in GELU."""
+    k, rounder = x.code, ROUNDER + 127
+    size = k.min(k.intrinsic("fabs", x), 4)
+    rate = _polynomial(size, QUICK_ERF)
+    shifted = k.fma(size, rate, rounder)
+    fraction = _polynomial(k.fma(size, rate, rounder - shifted), [-c for c in (1, *EXP2)])
+    return k.intrinsic("copysign", k.fma(fraction, _power_of_two(shifted), 1), x)
 
 
 def _wave(x: Val, name: str, phase: float) -> Val:

@@ -97,7 +97,7 @@ def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Ten
     if STRIDED in kinds and formula.cost < 8:
         lanes = 1  # gathers are slower than a plain loop
     # Long chains of dependent instructions need several vectors in flight.
-    most = 4 if lanes == 1 or (formula.cost > 8 and s.target.registers > 16) else 2
+    most = 4 if lanes == 1 or (formula.is_long and s.target.registers > 16) else 2
     unroll = max(u for u in (1, 2, 4) if u == 1 or (u <= most and _fits(columns, lanes * u)))
     signature = tuple((t.dtype, kind) for t, kind in zip(tensors, kinds, strict=True))
     ragged = is_ragged(columns, lanes * unroll)

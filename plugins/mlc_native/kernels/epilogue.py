@@ -13,10 +13,11 @@ from mlc_ir import same, varies
 from ..codegen.code import Dtype, Val, bundle
 from ..codegen.formula import Formula
 from ..codegen.kernel import Kernel
-from ..planning.schedule import Argument, Schedule, is_ragged
+from ..planning.schedule import Argument, Schedule, ceil_div, is_ragged
 from ..planning.tensor import Tensor
 from .elementwise import copy, load
 
+IN_FLIGHT = 6  # vectors
 # Sees a tensor of the result's shape as [batch, rows, columns], if its strides allow.
 View: TypeAlias = Callable[[Tensor], Tensor | None]
 
@@ -68,17 +69,25 @@ class Epilogue:
     def write_rows(
         self, k: Kernel, rows: list[Val], batch: Val | int, top: Val, column: Val, mask: Val | None
     ) -> None:
+        """Rows of one vector go through a long formula several at once, to hide its latency."""
         count, lanes = len(self.tensors) - len(self.formula.results), rows[0].lanes
         places, steps = self._places(k, batch, top, column)
+        is_joined = self.formula.is_long and len(rows[0].refs) == 1
+        together = ceil_div(len(rows), ceil_div(len(rows), IN_FLIGHT)) if is_joined else 1
         inputs: dict[int, Val] = {}
-        for value in rows:
+        for start in range(0, len(rows), together):
+            group, by_row = rows[start : start + together], []
+            for _ in group:
+                by_row.append(places)
+                places = [place + step for place, step in zip(places, steps, strict=True)]
+            joined = [*map(bundle, zip(*by_row, strict=True))]
             for i in range(count):
                 if self.by_row[i] or i not in inputs:
-                    inputs[i] = load(places[i], self.tensors[i][1], lanes, mask)
-            results = self.formula.write(k, [value, *inputs.values()], lanes)
-            for place, result in zip(places[count:], results, strict=True):
+                    place = joined[i] if self.by_row[i] else by_row[0][i]
+                    inputs[i] = load(place, self.tensors[i][1], lanes, mask)
+            results = self.formula.write(k, [bundle(group), *inputs.values()], lanes)
+            for place, result in zip(joined[count:], results, strict=True):
                 place.store(result, mask)
-            places = [place + step for place, step in zip(places, steps, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,24 @@ def test_special_values(name):
     np.testing.assert_allclose(model.run({"x": SPECIAL})["y"], expected, rtol=1e-6, atol=3e-45)
 
 
+GELUS = {
+    "none": lambda x: x * 0.5 * (1 + TOOL["EXACT"]["erf"](x / np.sqrt(2))),
+    "tanh": lambda x: x * 0.5 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+}
+
+
+@pytest.mark.parametrize("kind", GELUS)
+def test_gelu_is_as_close_as_its_formula_in_float32(kind):
+    text = f'graph(%x: f32[n]) {{ %y = gelu(%x, approximate="{kind}") return %y }}'
+    x = np.concatenate([np.linspace(-12, 12, 200_001), SPECIAL, -SPECIAL], dtype=np.float32)
+    found = mlc.compile(from_text(text), "native").run({"x": x})["y"]
+    with np.errstate(all="ignore"):
+        expected = GELUS[kind](x.astype(float))
+        is_close = np.abs(found - expected) <= 2e-7 * np.abs(x) + 2e-45
+    np.testing.assert_array_equal(found[~is_close], expected[~is_close])
+    assert kind == "tanh" or not found[(x < -5.6) & (x > -np.inf)].any()
+
+
 def test_an_infinity_stays_in_its_group():
     graph, x = mlc.Graph(), np.ones((1, 8, 33), np.float32)
     x[0, 0, 5] = np.inf

@@ -28,18 +28,27 @@ from .tile import LINE, Panels, Tile, Walk, row_step, tile
 FEW_ROWS = 64  # for each thread
 FEW_TILES = 4  # in a task. So few are bound by reading the weights.
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
-MAX_IN_REGISTERS = 8  # the cost of an epilogue that is worth writing out for a whole tile
 
 
 def finish_rows(
-    k: Kernel, epilogue: Epilogue, shape: Tile, source: Val, place: tuple[Val, Val, Val], count: Val
+    k: Kernel,
+    epilogue: Epilogue,
+    shape: Tile,
+    source: Val,
+    place: tuple[Val, Val, Val],
+    count: Val | int,
 ) -> None:
     """Run the epilogue on `count` rows of a panel. `place` is their batch, row and column."""
     (batch, top, left), lanes, width = place, shape.lanes, shape.width
     room, source = k["columns"] - left, replace(source, dtype=shape.SUMS)
-    with k.when(room >= width), k.range(0, count, empty=False) as row:
-        value = (source + row * width + shape.offsets(k)).load(lanes)
-        epilogue.write(k, value, batch, top + row, left + shape.offsets(k), None)
+    if isinstance(count, int) and count > shape.vectors and epilogue.formula.is_long:
+        with k.when(room >= width), k.range(0, width, lanes, empty=False) as column:
+            values = [(source + column + row * width).load(lanes) for row in range(count)]
+            epilogue.write_rows(k, values, batch, top, left + column, None)
+    else:
+        with k.when(room >= width), k.range(0, count, empty=False) as row:
+            value = (source + row * width + shape.offsets(k)).load(lanes)
+            epilogue.write(k, value, batch, top + row, left + shape.offsets(k), None)
     if not epilogue.ragged:
         return
     with k.when(room < width), k.range(0, room, lanes, empty=False) as column:
@@ -53,9 +62,9 @@ def _finish_tile(
     k: Kernel, epilogue: Epilogue, shape: Tile, sums: list[Var], place: tuple[Val, Val, Val]
 ) -> None:
     # Only AVX-512 stores through a mask at full speed.
-    if epilogue.formula.cost > MAX_IN_REGISTERS or (epilogue.ragged and shape.lanes < 16):
+    if epilogue.formula.is_long or (epilogue.ragged and shape.lanes < 16):
         shape.store(sums, k.scratch)
-        finish_rows(k, epilogue, shape, k.scratch, place, k.const(shape.height))
+        finish_rows(k, epilogue, shape, k.scratch, place, shape.height)
         return
     batch, top, columns = *place[:2], place[2] + shape.offsets(k)
     mask = k.first(k["columns"] - columns, shape.lanes) if epilogue.ragged else None
