@@ -31,7 +31,8 @@ def constant_panels(s: Schedule, weights: Array, groups: int, rows: int, end: En
     """Weights [..., columns], packed for the fastest kind of tile."""
     depth, columns = math.prod(weights.shape[:-1]), weights.shape[-1] // groups
     is_fixed = end != "tail" and not varies(rows)
-    is_short = is_fixed and groups == 1 and splits_columns(rows, columns, s.threads)
+    cache = s.target.l2 // 4
+    is_short = is_fixed and groups == 1 and splits_columns(rows, columns, depth, s.threads, cache)
     tiling = Tiling.of(rows, columns, s.target, end, s.threads if is_short else 1)
     narrow = groups == 1 and narrow_panels(s, weights.reshape(depth, columns), tiling)
     return narrow or panels_of(s, weights, groups, tiling)

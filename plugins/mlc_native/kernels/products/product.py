@@ -25,7 +25,8 @@ from ...planning.window import Window
 from ..epilogue import Anchored, Epilogue, View
 from .tile import LINE, Panels, Tile, Walk, row_step, tile
 
-FEW_ROWS = 64  # for each thread
+FEW_ROWS = 64  # for each thread. Twice as many are few where the weights do not fit L2.
+MIN_BLOCK = 96  # rows that share one pass over the weights, even if they then come from L3
 FEW_TILES = 4  # in a task. So few are bound by reading the weights.
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
 
@@ -239,9 +240,9 @@ def _busy_tile(shape: Tile, target: Target, any_rows: bool) -> Tile:
     return shape
 
 
-def splits_columns(rows: int, columns: int, threads: int) -> bool:
+def splits_columns(rows: int, columns: int, depth: int, threads: int, cache: int) -> bool:
     """Whether there are so few rows that threads should share out the columns."""
-    return rows < FEW_ROWS * threads and columns > rows // 2
+    return rows < FEW_ROWS * threads * (2 if depth * columns > cache else 1) and columns > rows // 2
 
 
 def _split(
@@ -259,13 +260,14 @@ def _split(
         tiles * panels * cost * (depth + 16), depth * columns / 4
     )  # or to read the weights
     wanted = ceil_div(parts(threads, batches * cycles, 1 << 30), batches)
-    # Each block of rows reads all weights. If those come from memory, blocks grow into L3.
-    room = max(cache // 3, shared // 3 // threads if depth * columns > shared else 0)
+    # Each block of rows reads all weights. If those come from memory, blocks fill L3.
+    least = rows if depth * columns > shared else MIN_BLOCK
+    room = max(cache // 3, min(least * (depth + width), shared // 3 // threads))
     fewest = min(ceil_div(rows * (depth + width), room), tiles)
     if depth * columns <= cache // 4:  # the weights stay in L2, so small blocks cost nothing
         fewest = max(fewest, min(wanted, tiles // 4), ceil_div(rows * depth, cache // 16))
     threads = min(threads, wanted)
-    by_columns = splits_columns(rows, columns, threads) and panels >= threads
+    by_columns = splits_columns(rows, columns, depth, threads, cache) and panels >= threads
     if by_columns and (fewest == 1 or depth * columns > cache):
         fewest = sharing = 1
     else:
