@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor  # first, so that fork takes its lock after ours
@@ -17,6 +18,8 @@ from ..limits import out_of_memory
 FORK_PATIENCE = 30.0  # seconds
 # Graphs are many small objects that last, which Python's collector would walk again and again.
 COLLECT_AFTER = 100_000  # new objects
+# Helpers need the GIL only for a moment between native calls, and should not wait 5 ms for it.
+SWITCH_AFTER = 1e-4  # seconds
 
 _lock, _local = threading.RLock(), threading.local()
 
@@ -27,9 +30,10 @@ def compiling() -> Iterator[None]:
         yield
         return
     with _lock, ThreadPoolExecutor(1) as helper:
-        usual = gc.get_threshold()
+        usual, interval = gc.get_threshold(), sys.getswitchinterval()
         try:
             gc.set_threshold(usual[0] and max(usual[0], COLLECT_AFTER))
+            sys.setswitchinterval(min(interval, SWITCH_AFTER))
             _local.helper = helper
             yield
         except MemoryError as error:
@@ -37,6 +41,7 @@ def compiling() -> Iterator[None]:
         finally:
             _local.helper = None
             gc.set_threshold(*usual)
+            sys.setswitchinterval(interval)
 
 
 def meanwhile(work: Callable[..., None], *arguments: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 
 from mlc import ELEMENTWISE, Context, Graph, MlcError, Node
 
@@ -14,6 +15,7 @@ from .codegen.target import Target
 from .kernels import elementwise, placement, reduce
 from .kernels.epilogue import Anchored
 from .planning import bands
+from .planning.compiler import Compiler
 from .planning.link import link
 from .planning.schedule import Schedule
 from .planning.tensor import Tensor
@@ -87,7 +89,6 @@ def emit_graph(
 def compile_segment(
     graph: Graph, context: Context, target: Target, kernel_for: KernelFor
 ) -> NativeExecutable:
-    s = Schedule(context, target, min(context.options.threads, MAX_THREADS), kernel_for)
     values = [*graph.inputs, *graph.outputs.values()]
     # An input that nothing reads may be of any type, even a sequence.
     ports = [
@@ -95,6 +96,9 @@ def compile_segment(
         for port, v in enumerate(values)
     ]
     inputs, outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
-    emit_graph(s, graph, inputs, outputs)
-    bands.fuse_bands(s)
-    return link(s, inputs, outputs)
+    threads = min(context.options.threads, MAX_THREADS)
+    with closing(Compiler(context, target, threads)) as compiler:
+        s = Schedule(context, target, threads, kernel_for, compiler)
+        emit_graph(s, graph, inputs, outputs)
+        bands.fuse_bands(s)
+        return link(s, inputs, outputs)

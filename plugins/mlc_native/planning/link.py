@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import itertools
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from mlc import MlcError, Step
 from mlc_ir import later, same, typical
 
 from ..codegen.kernel import Function
-from ..runtime import jit, runner
+from ..runtime import runner
 from ..runtime.executable import NativeExecutable, Program
 from ..runtime.layout import Layout
 from .schedule import Launch, Schedule, round_up
@@ -44,7 +42,7 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Na
     }
     steps = _steps(s, inner)
     is_shared = any(not same(launch.tasks, 1) for launch in s.launches) and s.threads > 1
-    objects = _all_compiled(s, functions + [runner.serve(s.target)] * is_shared)
+    objects = s.compiler.objects(functions + [runner.serve(s.target)] * is_shared)
     scratches = {repr(launch.scratch): launch.scratch for launch in s.launches}
     layout = Layout(
         rows=[(places[each.kernel][0], each.tasks, _words(each, places)) for each in s.launches],
@@ -65,20 +63,6 @@ def link(s: Schedule, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Na
         layout=layout,
     )
     return NativeExecutable(program, steps)
-
-
-def _all_compiled(s: Schedule, functions: list[Function]) -> list[tuple[str, bytes]]:
-    if len(functions) > 2 and s.threads > 1:
-        # A process that cannot start a thread compiles alone.
-        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(s.threads) as pool:
-            return list(pool.map(partial(_compiled, s), functions))
-    return [_compiled(s, function) for function in functions]
-
-
-def _compiled(s: Schedule, function: Function) -> tuple[str, bytes]:
-    key = ("machine code", function.name, function.text, s.target, jit.VERSION)
-    code = s.context.cache.data(key, lambda: jit.machine_code(function, s.target))
-    return jit.symbol(function), code
 
 
 def _python_layout() -> tuple[int, int]:

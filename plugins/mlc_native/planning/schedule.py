@@ -16,6 +16,7 @@ from ..codegen.code import F32
 from ..codegen.formula import KernelFor
 from ..codegen.kernel import Function
 from ..codegen.target import Target
+from .compiler import Compiler
 from .tensor import Buffer, Tensor
 from .window import Window
 
@@ -83,6 +84,7 @@ class Schedule:
     target: Target
     threads: int
     kernel_for: KernelFor
+    compiler: Compiler
     launches: list[Launch] = field(default_factory=list)
     loops: list[tuple[int, int, int]] = field(default_factory=list)  # first launch, end, rounds
     errors: list[Sequence[str | int]] = field(default_factory=list)  # the parts of each message
@@ -122,6 +124,7 @@ class Schedule:
             raise MlcError(f"the kernel {kernel.name} reads {missing[0]!r}, which its launch lacks")
         used = {name: given[name] for name, _ in kernel.arguments}
         self.launches.append(Launch(self.nodes, method, kernel, tasks, used, scratch))
+        self.compiler.start(self.launches[-1].functions())
         return self.launches[-1]
 
     def stream_weights(self, launch: Launch, weights: Tensor, is_split: bool) -> None:
