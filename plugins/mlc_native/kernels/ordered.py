@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlc import Node
-from mlc_ir import same
+from mlc_ir import same, typical
 
 from ..codegen.code import BOOL, I64, Dtype, Val, Var
 from ..codegen.formula import CODE
@@ -19,8 +19,11 @@ from .elementwise import as_rows
 
 TOTALS = {"cum_sum": ("add", 0), "cum_prod": ("mul", 1)}
 LINE = 16  # elements of 32 bits in a cache line
+BYTE = 256
+# A heap is slower than sorting for this many results, if they are also one in this many elements.
+MIN_SORTED, SORTED_SHARE = 64, 16
 STEPS = ("outer", "step")
-Entry = tuple[Val, Val]  # of a heap: a key, and the index of its element
+Entry = tuple[Val, Val]  # a key, and the index of its element
 
 
 def _around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
@@ -84,11 +87,11 @@ def _is_worse(a: Entry, b: Entry) -> Val:
     return (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] > b[1]))
 
 
-class _Heap:
-    """In scratch, with its worst entry at the root."""
+class _Entries:
+    """In scratch. As a heap, they have the worst at the root."""
 
-    def __init__(self, k: Kernel) -> None:
-        self.k, self.words = k, replace(k.scratch, dtype=I64)
+    def __init__(self, k: Kernel, first_word: Val | int = 0) -> None:
+        self.k, self.words = k, replace(k.scratch, dtype=I64) + first_word
 
     def __getitem__(self, at: Val) -> Entry:
         return (self.words + at * 2).load(), (self.words + (at * 2 + 1)).load()
@@ -115,7 +118,7 @@ class _Heap:
 def best(dtype: Dtype, largest: bool) -> Kernel:
     """A heap holds the best so far. Most elements cost one comparison, with its root."""
     k = Kernel()
-    heap, count, root = _Heap(k), k["count"], k.const(0)
+    heap, count, root = _Entries(k), k["count"], k.const(0)
 
     def element(i: Val) -> Val:
         return (x + i * k["x_step"]).load()
@@ -143,6 +146,51 @@ def best(dtype: Dtype, largest: bool) -> Kernel:
     return k
 
 
+@generator
+def in_order(dtype: Dtype, largest: bool) -> Kernel:
+    """Sorts the whole line, a byte of the keys at a time. Equal ones keep their order."""
+    k = Kernel()
+    length, places = k["length"], replace(k.scratch, dtype=I64)
+    entries, spare = _Entries(k, BYTE), _Entries(k, BYTE + length * 2)
+    is_signed = dtype.kind != "u" or dtype.itemsize == 8
+
+    def sort_by(byte: int, source: _Entries, to: _Entries) -> None:
+        def place_of(key: Val) -> Val:
+            sign = BYTE // 2 * (is_signed and byte == dtype.itemsize - 1)
+            return places + (key >> 8 * byte & BYTE - 1 ^ sign)
+
+        with k.range(0, BYTE) as digit:
+            (places + digit).store(0)
+        with k.range(0, length) as i:
+            place = place_of(source[i][0])
+            place.store(place.load() + 1)
+        total = Var(k.const(0))
+        with k.range(0, BYTE) as digit:
+            count = (places + digit).load()
+            (places + digit).store(total.value)
+            total.value += count
+        with k.range(0, length) as i:
+            place = place_of((entry := source[i])[0])
+            at = place.load()
+            to[at] = entry
+            place.store(at + 1)
+
+    with k.range(*k.share(k.task, k["tasks"], k["items"])) as item:
+        x, values = (_start(k, name, dtype, item, 1) for name in ("x", "values"))
+        indices = _start(k, "indices", I64, item, 1)
+        with k.range(0, length) as i:
+            key = _key((x + i * k["x_step"]).load())
+            entries[i] = ~key if largest else key, i
+        for byte in range(dtype.itemsize):
+            sort_by(byte, entries, spare)
+            entries, spare = spare, entries
+        with k.range(0, k["count"]) as i:
+            index = entries[i][1]
+            (values + i * k["values_step"]).store((x + index * k["x_step"]).load())
+            (indices + i * k["indices_step"]).store(index)
+    return k
+
+
 def top_k(s: Schedule, node: Node) -> None:
     x, axis = s.tensor(node.operands[0]), node.attrs["axis"]
     (outer, length, inner), shape = (_around(t.shape, axis) for t in (x, node.outputs[0]))
@@ -153,4 +201,6 @@ def top_k(s: Schedule, node: Node) -> None:
     items, count = outer * inner, shape[1]
     sizes = {"items": items, "blocks": inner, "length": length, "count": count}
     tasks = s.parts(items * (3 * length + 100 * count), items)
-    s.launch("top-k", best(x.dtype, node.attrs["largest"]), tasks, 4 * count, sizes, *groups)
+    sorts = typical(count) >= max(MIN_SORTED, typical(length) // SORTED_SHARE)
+    write, scratch = (in_order, 2 * BYTE + 8 * length) if sorts else (best, 4 * count)
+    s.launch("top-k", write(x.dtype, node.attrs["largest"]), tasks, scratch, sizes, *groups)

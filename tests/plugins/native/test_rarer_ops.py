@@ -69,6 +69,14 @@ def test_ties_and_nan_in_order(dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i4", "i8", "u1", "u2", "u8"])
+def test_most_of_a_line_is_sorted_with_ties_in_order(dtype):
+    pool = np.frombuffer(RNG.bytes(800), dtype)  # every byte of the keys counts
+    pool = np.concatenate([pool, SPECIAL], dtype=dtype) if dtype[0] == "f" else pool
+    x = RNG.choice(pool, (2, 300, 3))
+    check(lambda op, x: [*op.top_k(x, 300, axis=1), *op.top_k(x, 70, axis=1, largest=False)], x)
+
+
 @pytest.mark.parametrize("reduction", ["none", "mul", "min"])
 def test_updates_that_meet_are_made_in_order(reduction):
     check(
