@@ -193,7 +193,21 @@ def scatter(op: Builder, node: Source) -> None:
 def resize(op: Builder, node: Source) -> Any:
     is_retired = node.attrs["coordinate_transformation_mode"] == "tf_half_pixel_for_nn"
     node.inputs[1:] = [None if v and v.type.shape == (0,) else v for v in node.inputs[1:]]
-    return NotImplemented if is_retired else None
+    if is_retired:
+        return NotImplemented
+    _over_all_axes(op, node)
+    return None
+
+
+def _over_all_axes(op: Builder, node: Source) -> None:
+    """ONNX Runtime's optimiser fails on a Resize with `axes` that is next to a Transpose."""
+    x, roi, scales, sizes = [*node.inputs, None, None, None][:4]
+    axes, shape = node.attrs["axes"], x.type.shape
+    if not axes or shape is None or roi or node.attrs["keep_aspect_ratio_policy"] != "stretch":
+        return
+    unchanged = op.shape(x) if sizes else np.ones(len(shape), scales.dtype)
+    whole = op.scatter_elements(unchanged, np.mod(axes, len(shape)), sizes or scales, axis=0)
+    node.inputs[1:], node.attrs["axes"] = [None, None, whole] if sizes else [None, whole], None
 
 
 def stft(op: Builder, node: Source) -> None:

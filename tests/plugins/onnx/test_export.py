@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 import mlc
@@ -48,6 +49,17 @@ def test_ops_keep_their_meaning(name, tmp_path):
     (tmp_path / "graph.mlcir").write_text(to_text(graph))
     found = onnxruntime(exported(tmp_path / "graph.mlcir", tmp_path), {"x": X})
     assert_same(found, dict(zip(graph.outputs, interpret(graph, [X]), strict=True)), atol=1e-6)
+
+
+@pytest.mark.parametrize("to", [[np.float32([2, 1.5])], [None, np.array([7, 9])]])
+def test_a_channels_last_resize_survives_the_optimiser_of_onnx_runtime(to, tmp_path):
+    graph = Graph()
+    x, op = graph.add_input("x", mlc.Type(X.dtype, ("n", *X.shape[1:]))), graph.builder()
+    y = op.resize(op.transpose(x, perm=(0, 2, 3, 1)), None, *to, axes=(1, -2), mode="linear")
+    graph.set_outputs([op.transpose(y, perm=(0, 3, 1, 2))])
+    (tmp_path / "graph.mlcir").write_text(to_text(graph))
+    (found,) = ort.InferenceSession(exported(tmp_path / "graph.mlcir", tmp_path)).run([], {"x": X})
+    np.testing.assert_allclose(found, *interpret(graph, [X]), atol=1e-6)
 
 
 ONLY_IN_PLANS = ("sizes", "resize_taps", "store")
