@@ -28,6 +28,7 @@ from .tile import LINE, Panels, Tile, Walk, row_step, tile
 FEW_ROWS = 64  # for each thread. Twice as many are few where the weights do not fit L2.
 MIN_BLOCK = 96  # rows that share one pass over the weights, even if they then come from L3
 FEW_TILES = 4  # in a task. So few are bound by reading the weights.
+MANY_TILES = 12  # and so many hardly notice the first one's wait for them
 STREAMING = 8  # times the size of L2: rows that take more are taken to come from memory
 
 
@@ -189,6 +190,9 @@ def multiply(
     row_parts, column_parts = later(_split, machine, (tiling.height, width, cost), copies, *sizes)
     is_packed = same(b.strides[2], tiling.tile().step)
     shape = tiling.tile(row_parts, depth if is_packed else 1)
+    is_tall = not tiling.takes_any_rows and tiling.tiles > MANY_TILES * typical(row_parts)
+    if is_tall and not s.target.prefetches_cheaply:
+        shape = replace(shape, prefetches=0)
     chunk = round_up(chunk, shape.unrolled)
     is_deep = varies(depth) or chunk < depth
     block = ceil_div(tiling.tiles, row_parts) * tiling.height
