@@ -15,6 +15,7 @@ TAKES_SIZES = True
 @mlc.hookimpl
 def mlc_passes() -> list[mlc.Pass]:
     from . import (
+        borders,
         decompose,
         fuse,
         keys,
@@ -61,6 +62,7 @@ def mlc_passes() -> list[mlc.Pass]:
         weights.fold_pads,
         strides.hoist_strides,
         weights.fold_scales,
+        borders.skip_padding,
         taps.spread_taps,
         rows.divide_once,
         simplify.nest_concats,

@@ -232,3 +232,34 @@ def test_taps_become_filters_where_those_are_few(shape):
     graph.set_outputs([graph.builder().conv(x, weights, dilations=(1, 2), pads="same_upper")])
     steps = check_model(graph, backend="native").plan().steps
     assert any(step.ops.count("add") > 5 for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "window"),
+    [
+        ((11, 9), (3, 3), {"dilations": (8, 7), "pads": ((8, 8), (7, 7))}),
+        ((6, 6), (3, 3), {"dilations": (6, 9), "pads": ((6, 6), (9, 9))}),
+        ((10, 7), (3, 2), {"dilations": (9, 5), "pads": ((11, 9), (3, 8)), "strides": (2, 3)}),
+        ((20,), (4,), {"dilations": (16,), "pads": ((48, 0),)}),
+    ],
+)
+def test_taps_skip_what_is_mostly_padding(size, kernel, window):
+    graph, weights = mlc.Graph(), RNG.standard_normal((12, 32, *kernel), np.float32)
+    x = graph.add_input("x", mlc.Type(np.float32, (2, 64, *size)))
+    graph.set_outputs([y := graph.builder().conv(x, weights, groups=2, **window)])
+    steps = check_model(graph, backend="native").plan().steps
+    assert sum(step.flops for step in steps) < y.size * weights[0].size
+
+
+@pytest.mark.parametrize("kind", ["max", "sum"])
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "pad"),
+    [((70, 70), (70, 70), 1, 0), ((9, 150), (3, 65), 2, 1), ((400,), (101,), 3, 50)],
+)
+def test_wide_pools_are_native(kind, size, kernel, stride, pad):
+    graph, rank = mlc.Graph(), len(size)
+    x = graph.add_input("x", mlc.Type(np.float32, (2, *size, 5)))
+    window = {"strides": (stride,) * rank, "pads": ((pad, pad),) * rank, "dilations": (1,) * rank}
+    graph.set_outputs([graph.builder().pool(x, kind=kind, kernel=kernel, **window)])
+    steps = check_model(graph, backend="native").plan().steps
+    assert {step.method for step in steps} == {f"{kind} pooling"}
