@@ -74,7 +74,7 @@ KERNELS = [
         convolution.convolve_integer,
         _gives((I32,), convolution.is_plain, _has_plain_window),
     ),
-    _anchor("pool", depthwise.pool, _gives((F32, I8, U8), _has_plain_window, depthwise.can_pool)),
+    _anchor("pool", conv.pool, _gives((F32, I8, U8), _has_plain_window, depthwise.can_pool)),
     # Other arithmetic.
     *(
         OpKernel(name, attention.attention, _floats(attention.has_planes))

@@ -201,7 +201,8 @@ def resize(op: Builder, node: Source) -> Any:
 
 def _over_all_axes(op: Builder, node: Source) -> None:
     """ONNX Runtime's optimiser fails on a Resize with `axes` that is next to a Transpose."""
-    x, roi, scales, sizes = [*node.inputs, None, None, None][:4]
+    inputs: list[Any] = [*node.inputs, None, None, None]
+    x, roi, scales, sizes = inputs[:4]
     axes, shape = node.attrs["axes"], x.type.shape
     if not axes or shape is None or roi or node.attrs["keep_aspect_ratio_policy"] != "stretch":
         return

@@ -35,6 +35,7 @@ def mlc_passes() -> list[mlc.Pass]:
         taps,
         volumes,
         weights,
+        windows,
     )
 
     return [
@@ -57,12 +58,14 @@ def mlc_passes() -> list[mlc.Pass]:
         decompose.lower_scans,
         narrow.pack_tables,
         volumes.flatten_volumes,
+        windows.split_pools,
         layout.sink_views,
         requantise.requantise,
         weights.fold_pads,
         strides.hoist_strides,
         weights.fold_scales,
         borders.skip_padding,
+        windows.split_groups,
         taps.spread_taps,
         rows.divide_once,
         simplify.nest_concats,

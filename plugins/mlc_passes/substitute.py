@@ -113,28 +113,12 @@ def _empty_scatter(op: Builder, node: Node) -> Value | None:
     return None if updates.size else x
 
 
-def _wide_pool(op: Builder, node: Node) -> Value | None:
-    """One axis after the other, each as the height of an image, along which a kernel loops."""
-    x, attrs = node.operands[0], node.attrs
-    if x.rank > 4 or x.dtype != np.float32:
-        return None
-    still = {"kernel": 1, "strides": 1, "dilations": 1, "pads": (0, 0)}
-    for axis in range(1, x.rank - 1):
-        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-        shape = (math.prod(outer), x.shape[axis], math.prod(inner[:-1]), inner[-1])
-        window = {key: (attrs[key][axis - 1], across) for key, across in still.items()}
-        y = op.pool(op.reshape(x, shape=shape), **{**attrs, **window})
-        x = op.reshape(y, shape=(*outer, y.shape[1], *inner))
-    return x
-
-
 # Each gives the node's result, or None if it cannot.
 SUBSTITUTES: dict[str, Callable[[Builder, Node], Value | None]] = {
     "arg_max": _arg_extreme,
     "arg_min": _arg_extreme,
     "dft": dft,
     "grid_sample": _grid_sample,
-    "pool": _wide_pool,
     "scatter_elements": _empty_scatter,
     "scatter_nd": _empty_scatter,
 }
@@ -142,7 +126,7 @@ SUBSTITUTES: dict[str, Callable[[Builder, Node], Value | None]] = {
 
 @mlc.graph_pass("lower", after=["mark_exact"], before=["sink_views"])
 def substitute(graph: Graph, context: Context) -> None:
-    """Write arg-max, grid sampling, wide pools and Fourier transforms in ops that the backend claims."""
+    """Write arg-max, grid sampling and Fourier transforms in ops that the backend claims."""
     for node in graph:
         if node.op.name not in SUBSTITUTES or context.claims(node):
             continue

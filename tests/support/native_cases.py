@@ -301,3 +301,35 @@ def convolutions_of_bytes(op, w, x):
         for n in (1, 2)
     ]
     return [*convolved, op.max_pool(x, kernel=(3, 3), **window())]
+
+
+@case((2, 9, 37, 1), (1, 11, 26, 3), (2, 301, 2))
+def windows_on_few_channels(op, w, grey, colour, sound):
+    wide = window(strides=(2, 1), pads=((1, 2), (5, 0)), dilations=(1, 2))
+    peaks = op.pool(grey, kind="max", kernel=(9, 9), **window(pads=((4, 4), (4, 4))))
+    blurred = op.convolve(colour, w(3, 4, 1, 3), **wide, groups=3)
+    return [
+        op.where(op.equal(peaks, grey), grey, 0),
+        op.convolve(grey, w(3, 3, 1, 2), **window()),
+        blurred,
+        op.relu(blurred + w(3)),
+        op.pool(colour, kind="sum", kernel=(2, 3), **wide),
+        op.convolve(sound, w(70, 1, 2), strides=(1,), pads=((3, 0),), dilations=(1,), groups=2),
+    ]
+
+
+@case((2, 9, 11, 18))
+def tiny_groups(op, w, x):
+    return [
+        op.convolve(x, w(3, 3, depth, 18 // depth * filters), **window((2, 1)), groups=18 // depth)
+        for depth, filters in [(1, 2), (2, 1), (2, 2), (3, 3)]
+    ]
+
+
+@case((2, 3, 75), (2, 41, 75), (75,), (50, 20), (20, 256))
+def products_with_computed_lines(op, w, few, lines, vector, many, aliased):
+    return [
+        op.relu(few @ op.transpose(lines, perm=(0, 2, 1)) + w(41)),
+        lines @ vector + w(41),
+        many @ aliased,
+    ]

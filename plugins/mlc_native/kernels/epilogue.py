@@ -90,6 +90,13 @@ class Epilogue:
                 place.store(result, mask)
 
 
+def plain_store(to: Tensor) -> tuple[Epilogue, dict[str, Argument]]:
+    """Like `Anchored.bind`, with no work, for a tensor [batch, rows, columns] of whole vectors."""
+    batch, row, _ = to.strides
+    epilogue = Epilogue(Formula(), ((to.dtype, 1),), (True,), False, (row,))
+    return epilogue, {"finish0": to, "finish_batch0": batch, "columns": to.shape[2]}
+
+
 @dataclass(frozen=True)
 class Anchored:
     """A kernel's node, the elementwise nodes that follow it, and the values to store."""

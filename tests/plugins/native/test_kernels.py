@@ -89,7 +89,7 @@ def check_scheme(scheme, shape, monkeypatch, pad):
     image = graph.add_input("x", mlc.Type.of(x))
     attrs = window((scheme.stride,) * 2, ((pad, pad),) * 2)
     graph.set_outputs([graph.builder().convolve(image, weights, **attrs)])
-    model = mlc.compile(graph, backend="native")
+    model = mlc.compile(graph, backend="native", skip_passes=["skip_padding"])
     assert model.plan({"x": x}).steps[0].method == f"Winograd F({scheme.m}x{scheme.m})"
     assert_close(model.run({"x": x}).values(), interpret(graph, [x]))
 

@@ -9,7 +9,8 @@ import pytest
 import mlc
 from mlc.compiler.family import Family
 from mlc_ir import interpret
-from mlc_native.planning import link, schedule
+from mlc_native.planning import schedule
+from mlc_native.planning.compiler import Compiler
 from support.guard_pages import guard_buffers
 from support.native_cases import assert_close
 
@@ -151,6 +152,18 @@ def pools(op, x):
     return op.max_pool(x, ceil_mode=True, **window), op.average_pool(x, **window), padded
 
 
+@case(("b", 3, "h", "w"), least=1, most=40)
+def few_channels(op, x):
+    blurred = op.conv(x, w(3, 1, 3, 5), w(3), groups=3, pads=[(1, 1), (2, 2)])
+    return blurred, op.max_pool(x, kernel=(7, 7), pads=[(3, 3)] * 2)
+
+
+@case((2, 70), ("n", 70), least=1)
+def similarities(op, queries, rows):
+    first = op.reshape(op.slice(queries, axis=0, stop=1), shape=(70,))
+    return queries @ op.transpose(rows, perm=(1, 0)), rows @ first
+
+
 @case(("b", 12, "n"), least=1)
 def speech(op, x):
     y = op.conv(x, w(16, 12, 5), dilations=(3,), pads=[(6, 6)])
@@ -235,10 +248,10 @@ def test_every_size_is_right(name, monkeypatch):
 
 @pytest.mark.parametrize("name", CASES)
 def test_new_sizes_generate_no_code(name, monkeypatch):
-    made, compiled, make, compile = [], [], Family._make, link._compiled
+    made, compiled, make, compile = [], [], Family._make, Compiler._compile
     monkeypatch.setattr(Family, "_make", lambda *args: made.append(args[2]) or make(*args))
     monkeypatch.setattr(
-        link, "_compiled", lambda *args: compiled.append(len(made)) or compile(*args)
+        Compiler, "_compile", lambda *args: compiled.append(len(made)) or compile(*args)
     )
     model = mlc.compile(build(name), backend="native", threads=2)
     for feed in feeds(name, 2, 60):

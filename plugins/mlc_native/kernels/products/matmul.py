@@ -12,13 +12,16 @@ from ...codegen.code import F32
 from ...planning.schedule import MIN_BUSY, Argument, Schedule, ceil_div, is_ragged
 from ...planning.tensor import Tensor, coalesce
 from ..elementwise import as_rows, copy
-from ..epilogue import Anchored
+from ..epilogue import Anchored, View
+from . import lines
 from .narrow import narrow_panels
 from .packing import MAX_SPAN, matrix_of, panels_of
 from .product import multiply, splits_columns
 from .tile import LINE, End, Panels, Tiling
 
 FEW = 2  # rows
+ALIASED = 256  # floats. Lines that lie a multiple of this apart compete for a few sets of a cache.
+MIN_REUSE = 48  # rows, for which it pays to space such lines out
 
 
 def plain_rows(a: Tensor) -> dict[str, Argument]:
@@ -69,7 +72,8 @@ def computed_panels(s: Schedule, b: Tensor, tiling: Tiling) -> Tensor:
     """A tensor [..., depth, columns] as [..., panels, depth, width], in place if it can be."""
     *batch, depth, columns = b.shape
     panels, width = tiling.panels, tiling.width
-    if is_ragged(columns, width) or not b.has_rows:
+    is_aliased = same(b.strides[-2] % ALIASED, 0) and typical(tiling.rows) >= MIN_REUSE
+    if is_ragged(columns, width) or not b.has_rows or is_aliased:
         # Whatever lies in the extra columns stays in its own lanes, and is never stored.
         once = tuple(1 if same(step, 0) else n for n, step in zip(batch, b.strides, strict=False))
         padded = Tensor.new(F32, (*once, depth, panels * width + LINE))
@@ -91,19 +95,29 @@ def matmul(s: Schedule, region: Anchored) -> None:
     batches, rows = math.prod(outer[:varying]), math.prod(outer[varying:]) * height
     a = s.tensor(left).split(a_shape).broadcast((*outer, height, depth))
     a = as_rows(s, a, (batches, rows, depth))
-    if right.const is not None and not varying:
-        panels = _matrix_panels(s, right.const.reshape(depth, columns), rows)
-    else:
-        tiling = Tiling.of(
-            rows, columns, s.target, "overlap" if same(rows, 1) or same(rows, 2) else "tail"
-        )
-        b = s.tensor(right).split((*own[:varying], depth, columns))
-        b = b.broadcast((*outer[:varying], depth, columns))
-        if len(coalesce(b.shape[:-2], [b.strides[:-2]])) > 1:
-            b = as_rows(s, b, (batches, depth, columns))
-        panels = Panels(tiling, computed_panels(s, b.split((batches, depth, columns)), tiling))
 
     def view(tensor: Tensor) -> Tensor | None:
         return tensor.reshaped((batches, rows, columns))
 
-    multiply(s, "matmul", region, view, panels, plain_rows(a))
+    if right.const is not None and not varying:
+        panels = _matrix_panels(s, right.const.reshape(depth, columns), rows)
+        multiply(s, "matmul", region, view, panels, plain_rows(a))
+        return
+    b = s.tensor(right).split((*own[:varying], depth, columns))
+    b = b.broadcast((*outer[:varying], depth, columns))
+    if len(coalesce(b.shape[:-2], [b.strides[:-2]])) > 1:
+        b = as_rows(s, b, (batches, depth, columns))
+    _by_computed(s, region, view, a, b.split((batches, depth, columns)))
+
+
+def _by_computed(s: Schedule, region: Anchored, view: View, a: Tensor, b: Tensor) -> None:
+    (batches, rows, _), columns, turned = a.shape, b.shape[2], b.transposed((0, 2, 1))
+    if same(columns, 1) and turned.has_rows and lines.suits(s, turned, a):
+        lines.launch(s, region, lambda t: t.reshaped((batches, 1, rows)), turned, a)
+    elif (_are_few(rows) or not varies(rows)) and lines.suits(s, a, turned):
+        lines.launch(s, region, view, a, turned)
+    else:
+        end: End = "overlap" if same(rows, 1) or same(rows, 2) else "tail"
+        tiling = Tiling.of(rows, columns, s.target, end)
+        panels = Panels(tiling, computed_panels(s, b, tiling))
+        multiply(s, "matmul", region, view, panels, plain_rows(a))

@@ -1,4 +1,4 @@
-"""Chooses how to do a convolution, and does the direct kind."""
+"""Chooses how to do a convolution or a pool, and does the direct kind."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..numbers import table
 from ..products.matmul import computed_panels, constant_panels, plain_rows
 from ..products.product import multiply
 from ..products.tile import Panels, Tiling, row_step
-from . import depthwise, winograd, winograd_1d
+from . import depthwise, thin, winograd, winograd_1d
 from .outliers import GAP, Gaps, gains_of
 
 AHEAD = 2  # lines of the result, whose windows `gather` prefetches
@@ -84,9 +84,13 @@ def convolve(s: Schedule, region: Anchored) -> None:
     node = region.anchor
     window, groups = Window.of(node), node.attrs["groups"]
     x, given = depthwise.image_of(s, node, window), node.operands[1]
-    if given.shape[-2:] == (1, groups) and groups > 1 and depthwise.fits(window):
-        depthwise.slide(s, region, window, x, given)
-        return
+    if given.shape[-2:] == (1, groups) and depthwise.fits(window):
+        if given.const is not None and thin.suits(s, window, x):
+            thin.slide(s, region, window, x, given.const)
+            return
+        if groups > 1:
+            depthwise.slide(s, region, window, x, given)
+            return
     if given.const is None:
         panels = _computed_panels(s, s.tensor(given), groups, window.pixels)
     else:
@@ -101,6 +105,12 @@ def convolve(s: Schedule, region: Anchored) -> None:
     rows = _rows(s, window, x, groups)
     method = "direct convolution" if rows["gathers"] else "matmul"
     multiply(s, method, region, by_groups(window, groups), panels, rows, (window, x))
+
+
+def pool(s: Schedule, region: Anchored) -> None:
+    window = Window.of(region.anchor)
+    x = depthwise.image_of(s, region.anchor, window)
+    (thin if thin.suits(s, window, x) else depthwise).slide(s, region, window, x, None)
 
 
 def _as_line(window: Window, x: Tensor, weights: Array) -> tuple[Window, Tensor, Array] | None:

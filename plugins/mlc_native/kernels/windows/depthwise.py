@@ -15,14 +15,14 @@ from mlc_ir import later, same, typical, varies
 from ...codegen.code import F32, Dtype, Val, Var
 from ...codegen.formula import CODE
 from ...codegen.kernel import Kernel, generator
-from ...planning.schedule import Argument, Lines, Schedule, ceil_div, round_up, strided
+from ...planning.schedule import Argument, Launch, Lines, Schedule, ceil_div, round_up, strided
 from ...planning.tensor import Tensor
 from ...planning.window import Window
 from ..elementwise import as_rows, copy
 from ..epilogue import Anchored, Epilogue
 
 BLOCK = 96  # the most channels in a block
-MAX_WIDTH = 64  # of a window, whose columns are unrolled
+MAX_WIDTH, MAX_POOL_WIDTH = 256, 64  # of a window, whose columns are unrolled
 FILL = {"conv": 0.0, "sum": 0.0, "max": -math.inf}
 
 
@@ -119,7 +119,7 @@ def _strip(s: Schedule, kind: str, window: Window, x: Tensor) -> Strip:
     taps, stride, dilation, out = (
         p[1] for p in (window.kernel, window.stride, window.dilation, window.out)
     )
-    longest = min(8, max(s.target.registers - taps - 3, 4), max(128 // taps, 2))
+    longest = min(8, max(s.target.registers - taps - 3, 4), max(128 // taps, 4))
     rest = (taps, stride, dilation, window.dilation[0])
     if varies((out, window.size[1], window.pad[1])):
         return Strip(kind, longest, *rest, None, x.strides[2], x.shape[3], x.dtype)
@@ -148,13 +148,28 @@ def _in_whole_vectors(s: Schedule, weights: Value, lanes: int) -> Tensor:
     return padded
 
 
+def _lanes(s: Schedule, x: Tensor) -> int:
+    """More, of bytes."""
+    return max(math.gcd(x.shape[3], 4 * s.target.lanes // x.dtype.itemsize), s.target.lanes)
+
+
 def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Value | None) -> None:
-    kind, channels, lanes = region.anchor.attrs.get("kind", "conv"), x.shape[3], s.target.lanes
-    lanes = max(math.gcd(channels, 4 * lanes // x.dtype.itemsize), lanes)  # more, of bytes
-    strip = _strip(s, kind, window, x)
-    epilogue, finish = region.bind(
-        s, lambda t: t.reshaped((1, window.pixels, channels)), lanes, True
-    )
+    shape, lanes = (1, window.pixels, x.shape[3]), _lanes(s, x)
+    finish = region.bind(s, lambda tensor: tensor.reshaped(shape), lanes, True)
+    taps = _in_whole_vectors(s, weights, lanes) if weights else None
+    launch(s, region.anchor.attrs.get("kind", "conv"), window, x, taps, *finish)
+
+
+def launch(
+    s: Schedule,
+    kind: str,
+    window: Window,
+    x: Tensor,
+    weights: Tensor | None,
+    epilogue: Epilogue,
+    finish: dict[str, Argument],
+) -> Launch:
+    strip, channels, lanes = _strip(s, kind, window, x), x.shape[3], _lanes(s, x)
     lines, strips = window.batch * window.out[0], ceil_div(window.out[1], strip.length)
     work = math.prod(window.kernel) + epilogue.formula.cost + 4
     cycles = window.pixels * ceil_div(channels, lanes) * work / 2
@@ -170,17 +185,18 @@ def slide(s: Schedule, region: Anchored, window: Window, x: Tensor, weights: Val
     arguments["tap_step"] = window.dilation[0] * x.strides[1]
     arguments["fill"] = Tensor.of(np.full(lanes, strip.fill, x.dtype))
     if weights is not None:
-        arguments["weights"] = _in_whole_vectors(s, weights, lanes)
+        arguments["weights"] = weights
     method = "depthwise convolution" if kind == "conv" else f"{kind} pooling"
     tasks = ceil_div(channels, chunk) * row_parts * (parts // row_parts)
-    launch = s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, arguments)
+    launched = s.launch(method, sliding(strip, epilogue, lanes), tasks, 0, arguments)
 
     def select(first: int, last: int) -> tuple[int, dict[str, Argument]]:
         span: dict[str, Argument] = {"first_line": first, "lines": last - first}
         span |= {"row_parts": 1, "strip_parts": 1, "chunk": channels}
         return 1, span | _blocks(strip, lanes)
 
-    launch.lines = Lines(window, x, epilogue.results(finish), cycles, select)
+    launched.lines = Lines(window, x, epilogue.results(finish), cycles, select)
+    return launched
 
 
 def image_of(s: Schedule, node: Node, window: Window) -> Tensor:
@@ -195,9 +211,4 @@ def image_of(s: Schedule, node: Node, window: Window) -> Tensor:
 
 def can_pool(node: Node) -> bool:
     is_known = node.output.dtype == F32 or node.attrs["kind"] == "max"
-    return is_known and node.attrs["kernel"][-1] <= MAX_WIDTH
-
-
-def pool(s: Schedule, region: Anchored) -> None:
-    window = Window.of(region.anchor)
-    slide(s, region, window, image_of(s, region.anchor, window), None)
+    return is_known and node.attrs["kernel"][-1] <= MAX_POOL_WIDTH
