@@ -333,3 +333,9 @@ def products_with_computed_lines(op, w, few, lines, vector, many, aliased):
         lines @ vector + w(41),
         many @ aliased,
     ]
+
+
+@case((2, 3, 35, 31), (2, 21, 13, 2))
+def planes_and_pixels(op, w, planes, pixels):
+    twice = op.broadcast(op.reshape(planes, shape=(6, -1, 1)), shape=(6, 1085, 2))
+    return [op.transpose(planes, perm=(0, 2, 3, 1)), op.transpose(pixels, perm=(3, 1, 0, 2)), twice]

@@ -16,7 +16,7 @@ from ..codegen.kernel import Kernel, generator
 from ..planning.schedule import Argument, Lines, Schedule, ceil_div, is_ragged, round_up
 from ..planning.tensor import Tensor, coalesce
 from ..planning.window import Window
-from .transpose import by_squares
+from .transpose import by_squares, by_weaving
 
 STRIDED = 2  # a tensor's step along the vectors is 0, 1, or this, for any other
 COPY = Formula()
@@ -190,7 +190,8 @@ def region(s: Schedule, nodes: Sequence[Node], results: Sequence[Value]) -> None
 
 def copy(s: Schedule, source: Tensor, to: Tensor) -> Tensor:
     source = source.broadcast(to.shape)
-    if to.size and not source.same_place(to) and not by_squares(s, source, to):
+    is_needed = to.size and not source.same_place(to)
+    if is_needed and not by_squares(s, source, to) and not by_weaving(s, source, to):
         apply(s, COPY, [source], [to])
     return to
 
