@@ -6,6 +6,7 @@ whole network channels-last. It also clears the way from a kernel to its epilogu
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -92,6 +93,8 @@ def _reshape(op: Builder, node: Node) -> Value | None:
         return moved
     if (inner := x.made_by("reshape")) and (moved := _split(op, inner.operands[0], shape)):
         return moved
+    if moved := _shuffled(op, x, shape):
+        return moved
     merges = x.made_by("transpose", "reshape") or same(x.shape, shape)
     return _reshaped(op, x, shape) if merges else None
 
@@ -102,6 +105,22 @@ def _split(op: Builder, x: Value, shape: tuple[int, ...]) -> Value | None:
         return None
     source = _reshaped(op, inner.operands[0], tuple(shape[axis] for axis in order))
     return _transposed(op, source, _inverse(order))
+
+
+def _shuffled(op: Builder, x: Value, shape: tuple[int, ...]) -> Value | None:
+    """Likewise where two swapped neighbours are merged, as in a shuffle of channels."""
+    if not (inner := x.made_by("transpose")) or len(shape) != x.rank - 1:
+        return None
+    perm = list(inner.attrs["perm"])
+    for axis, (first, second) in enumerate(itertools.pairwise(perm)):
+        merged = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
+        if first == second + 1 and same(merged, shape):
+            swap = (*range(second), first, second, *range(first + 1, x.rank))
+            rest = tuple(each - (each > second) for each in perm if each != first)
+            source = _transposed(op, inner.operands[0], swap)
+            source = op.reshape(source, shape=tuple(shape[i] for i in _inverse(rest)))
+            return _transposed(op, source, rest)
+    return None
 
 
 def _memory_order(transpose: Node, shape: tuple[int, ...]) -> Perm | None:
@@ -174,7 +193,7 @@ def _unmerged(op: Builder, node: Node, sink: Sink) -> Value | None:
 def _elementwise(op: Builder, node: Node) -> Value | None:
     if len(node.outputs) > 1:
         return None
-    operands, shape = node.operands, node.output.shape
+    operands, shape = _unbroadcast(node), node.output.shape
     views: list[tuple[Callable[..., Value], tuple[int, ...]]] = []
     for _ in range(MAX_VIEWS):
         if perm := _perm_of([value for value in operands if same(value.shape, shape)]):
@@ -188,13 +207,22 @@ def _elementwise(op: Builder, node: Node) -> Value | None:
             shape = source
         else:
             break
-    if not views:
+    if not views and operands == node.operands:
         return None
     given = iter(operands)
     result = op.emit(node.op, [value and next(given) for value in node.inputs], node.attrs)[0]
     for view, argument in reversed(views):
         result = view(op, result, argument)
     return result
+
+
+def _unbroadcast(node: Node) -> list[Value]:
+    """Its operands, without broadcasts that it would do itself, which would fix their layout."""
+    full = [value for value in node.operands if same(value.shape, node.output.shape)]
+    if all(value.made_by("broadcast") for value in full):
+        return node.operands
+    sources = (view.operands[0] if (view := v.made_by("broadcast")) else v for v in node.operands)
+    return [x if x.type.is_static else v for x, v in zip(sources, node.operands, strict=True)]
 
 
 def _operand_transposed(op: Builder, x: Value, perm: Perm) -> Value:

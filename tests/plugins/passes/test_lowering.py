@@ -45,6 +45,21 @@ MISH = """(%x: f32[9]) {{
   %e = exp(%x) %s = add({}, %e) %l = log(%s) %t = tanh(%l) %y = mul(%t, %x) return %y }}"""
 CASES = {
     "a block is one kernel": (BLOCK, ["convolve add maximum add"]),
+    "a gate that is expanded first": (
+        """(%x: f32[1,6,6,8], %g: f32[1,8,1,1], %w: f32[8,8,1,1]) {
+          %t = transpose(%x, perm=[0,3,1,2]) %c = conv(%t, %w)
+          %e = broadcast(%g, shape=[1,8,6,6]) %m = mul(%c, %e) %s = add(%m, %t)
+          %y = transpose(%s, perm=[0,2,3,1]) return %y }""",
+        ["convolve mul add"],
+    ),
+    "a shuffle of channels stays channels-last": (
+        """(%x: f32[1,5,6,24], %w: f32[8,12,1,1]) {
+          %t = transpose(%x, perm=[0,3,1,2]) %a = reshape(%t, shape=[1,2,12,5,6])
+          %b = transpose(%a, perm=[0,2,1,3,4]) %s = reshape(%b, shape=[1,24,5,6])
+          %h = slice(%s, axis=1, start=12) %c = conv(%h, %w)
+          %y = transpose(%c, perm=[0,2,3,1]) return %y }""",
+        ["reshape", "convolve"],
+    ),
     "mish": (MISH.format(1), ["mish"]),
     "nearly mish": (MISH.format(1.000001), ["exp add log tanh mul"]),
     "layer norm": (
