@@ -36,6 +36,27 @@ def sink_views(graph: Graph, context: Context) -> None:
         elif node.op.name in ("transpose", "reshape"):
             _name_origins(node.output)
     graph.prune()
+    for node in [view for value in graph.outputs.values() if (view := value.made_by("transpose"))]:
+        if node.graph and (result := _before_enlarging(graph.builder(node), node)):
+            graph.replace(node, result)
+
+
+def _before_enlarging(op: Builder, transpose: Node) -> Value | None:
+    """A transpose that is left at an output goes back across an upsampling, to move less."""
+    (x,), perm = transpose.operands, transpose.attrs["perm"]
+    if not (grow := x.made_by("resample", "gather")) or len(x.uses) > 1 or not x.type.is_static:
+        return None
+    small, *tables = grow.operands
+    if (
+        not small.type.is_static
+        or small.rank != x.rank
+        or typical(x.size) < 2 * typical(small.size)
+    ):
+        return None
+    if (axis := perm.index(grow.attrs["axis"] % x.rank)) == x.rank - 1 or small.const is not None:
+        return None
+    op.sources = grow.sources
+    return op.emit(grow.op, [op.transpose(small, perm=perm), *tables], {"axis": axis})[0]
 
 
 def _name_origins(value: Value) -> None:

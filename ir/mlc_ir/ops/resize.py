@@ -13,7 +13,7 @@ from ..builder import Builder
 from ..errors import MlcError
 from ..graph import Value
 from ..op import composite, primitive
-from ..size import later, same, varies
+from ..size import later, same, typical, varies
 from ..types import Array, Type, normal_axis
 from .common import along, as_dtype, as_float, ints, same_rank
 
@@ -167,7 +167,10 @@ def resize(
     axes_in_turn = list(zip(where, targets, boxes, strict=True))
     # As in Pillow, an antialiased image of integers is rounded after each axis, the last first.
     is_integer = x.dtype.kind in "iu" and mode != "nearest"
-    for axis, (new, scale), box in axes_in_turn[:: -1 if is_integer and antialias else 1]:
+    # Otherwise the last axis, along which it is slowest, is resized while the image is smallest.
+    grows = all(typical(new) >= typical(x.shape[axis]) for axis, (new, _), _ in axes_in_turn)
+    is_last_first = antialias if is_integer else grows
+    for axis, (new, scale), box in axes_in_turn[:: -1 if is_last_first else 1]:
         old = x.shape[axis]
         if same((new, scale, box), (old, 1, [0, 1])):
             continue

@@ -278,3 +278,12 @@ def test_wide_pools_are_native(kind, size, kernel, stride, pad):
     graph.set_outputs([graph.builder().pool(x, kind=kind, kernel=kernel, **window)])
     steps = check_model(graph, backend="native").plan().steps
     assert {step.method for step in steps} == {f"{kind} pooling"}
+
+
+def test_an_output_is_transposed_before_its_last_upsampling():
+    graph = mlc.Graph()
+    x, op = graph.add_input("x", mlc.Type(np.float32, (1, 8, 5, 6))), graph.builder()
+    y = op.conv(x, RNG.standard_normal((9, 8, 1, 1), np.float32))
+    graph.set_outputs([op.resize(y, None, np.float32([1, 1, 4, 4]), mode="linear")])
+    steps = check_model(graph, backend="native").plan().steps
+    assert [step.method for step in steps[-3:]] == ["resample", "copy", "resample"]
