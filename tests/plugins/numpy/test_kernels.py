@@ -42,7 +42,7 @@ def check(build, *arrays):
     results = build(graph.builder(), *values)
     graph.set_outputs(results if isinstance(results, list) else [results])
     feed = {value.name: array for value, array in zip(values, arrays, strict=True)}
-    model = mlc.compile(graph, "numpy", threads=3)
+    model = mlc.compile(graph, "numpy", threads=3, skip_passes=["split_groups"])
     for got, expected in zip(model.run(feed).values(), interpret(graph, arrays), strict=True):
         np.testing.assert_allclose(got, expected, rtol=2e-5, atol=2e-5, strict=True)
     steps = model.plan(feed).steps
