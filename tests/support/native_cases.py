@@ -339,3 +339,8 @@ def products_with_computed_lines(op, w, few, lines, vector, many, aliased):
 def planes_and_pixels(op, w, planes, pixels):
     twice = op.broadcast(op.reshape(planes, shape=(6, -1, 1)), shape=(6, 1085, 2))
     return [op.transpose(planes, perm=(0, 2, 3, 1)), op.transpose(pixels, perm=(3, 1, 0, 2)), twice]
+
+
+@case((40, 1, 3), (1, 33, 3), (50, 7), (7,))
+def rows_shorter_than_a_vector(op, w, points, others, boxes, scale):
+    return [op.tanh(points - others) * points, op.exp(boxes * scale) > boxes]

@@ -69,7 +69,7 @@ def elementwise(
             planes = [p + index * k[f"outer{i}_{axis}"] for i, p in enumerate(planes)]
         with k.range(top, top + count, empty=False) as row:
             starts = [p + row * k[f"row{i}"] for i, p in enumerate(planes)]
-            whole = left + (width & -(lanes * unroll))
+            whole = left + (width - width % (lanes * unroll))
             with k.range(left, whole, lanes * unroll) as column:
                 compute(starts, bundle(column + lanes * u for u in range(unroll)), None)
             if ragged:
@@ -96,6 +96,8 @@ def apply(s: Schedule, formula: Formula, inputs: list[Tensor], outputs: list[Ten
     kinds = [*map(_kind, steps)]
     if STRIDED in kinds and formula.cost < 8:
         lanes = 1  # gathers are slower than a plain loop
+    elif not varies(columns) and 1 < columns < lanes < 16:
+        lanes = int(columns)  # only AVX-512 stores through a mask at full speed
     # Long chains of dependent instructions need several vectors in flight.
     most = 4 if lanes == 1 or (formula.is_long and s.target.registers > 16) else 2
     unroll = max(u for u in (1, 2, 4) if u == 1 or (u <= most and _fits(columns, lanes * u)))
