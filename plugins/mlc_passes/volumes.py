@@ -9,6 +9,8 @@ import numpy as np
 import mlc
 from mlc import Builder, Context, Graph, Node, Value
 
+from .windows import pool_along
+
 WINDOW = ("kernel", "strides", "pads", "dilations")
 
 
@@ -53,9 +55,8 @@ def _pool(op: Builder, node: Node, plane: dict[str, Any]) -> Value:
     """First within each plane, then across planes."""
     x = node.operands[0]
     within = op.pool(_as_batch(op, x), **plane)
-    single = {"kernel": 1, "strides": 1, "pads": (0, 0), "dilations": 1}
-    across = {key: (node.attrs[key][0], one) for key, one in single.items()}
-    return op.pool(op.reshape(within, shape=(*x.shape[:2], -1, x.shape[-1])), **plane | across)
+    planes = op.reshape(within, shape=(*x.shape[:2], *within.shape[1:]))
+    return pool_along(op, planes, node, 1, as_height=True)
 
 
 FLATTEN = {"convolve": _convolve, "pool": _pool}

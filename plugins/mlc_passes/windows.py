@@ -31,11 +31,11 @@ def split_pools(graph: Graph, context: Context) -> None:
         if is_wide or math.prod(shares) >= max(MIN_OVERLAP, 2 * sum(shares)):
             op = graph.builder(node, fold=True)
             for axis in range(1, x.rank - 1):
-                x = _pool_along(op, x, node, axis, is_wide)
+                x = pool_along(op, x, node, axis, is_wide)
             graph.replace(node, x)
 
 
-def _pool_along(op: Builder, x: Value, node: Node, axis: int, as_height: bool) -> Value:
+def pool_along(op: Builder, x: Value, node: Node, axis: int, as_height: bool) -> Value:
     """A kernel loops over a window's height, but writes out its width."""
     outer, inner = x.shape[:axis], x.shape[axis + 1 :]
     place, shape = axis, x.shape

@@ -127,14 +127,11 @@ def sigmoid(x: Val) -> Val:
 
 
 def silu(x: Val) -> Val:
-    """exp(-r) is (even - r) / (even + r), which shares the one division. Zero below -88."""
-    k, held, rounder = x.code, _clamp(x, -89.0, 87.0), ROUNDER + 127
-    shifted = k.fma(held, -1 / math.log(2), rounder)
-    n = shifted - rounder
-    r = k.fma(n, LN2_LOW, k.fma(n, LN2_HIGH, held))
+    """exp(r) is (even + r) / (even - r), which shares the one division. Zero below -88."""
+    r, scale = _reduced(-_clamp(x, -89.0, 87.0), ROUNDER + 127)
     even = _polynomial(r * r, COTH)
-    below = even + r
-    return x * (below / k.fma(even - r, _power_of_two(shifted), below))
+    below = even - r
+    return x * (below / x.code.fma(even + r, scale, below))
 
 
 def mish(x: Val) -> Val:

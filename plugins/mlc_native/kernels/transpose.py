@@ -122,14 +122,11 @@ def weave(count: int, lanes: int, outer: int, joins: bool) -> Kernel:
 
 def by_weaving(s: Schedule, source: Tensor, to: Tensor) -> bool:
     """Likewise, between planes and pixels of two or three channels."""
+    if to.dtype.itemsize != 4:
+        return False
     loops, lanes = coalesce(to.shape, [source.strides, to.strides]), s.target.lanes
     for few, many in itertools.permutations(loops, 2):
-        if (
-            to.dtype.itemsize != 4
-            or varies(few[0])
-            or few[0] > MAX_WOVEN
-            or typical(many[0]) < lanes
-        ):
+        if varies(few[0]) or few[0] > MAX_WOVEN or typical(many[0]) < lanes:
             continue
         for side, other in ((1, 0), (0, 1)):
             if same((few[1][side], many[1][side], many[1][other]), (1, few[0], 1)):
